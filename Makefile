@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := cli config delivery operations router sandbox schema store telemetry
+
+.PHONY: install demo test lint format bench pins clean
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Postbell needs Python 3.11 or later: try make PYTHON=python3.11")'
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --disable-pip-version-check uv; }
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.txt -e .
+	@touch $@
+
+demo: install
+	$(BIN)/postbell demo
+
+test: install
+	$(BIN)/pytest
+
+# mypy and the import rules need the installed shape, postbell/<folder>, so it is made of links.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@mkdir -p build/typing/postbell && touch build/typing/postbell/__init__.py
+	@for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typing/postbell/$$folder; done
+	$(BIN)/mypy
+	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache
+
+format: install
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: install
+	$(BIN)/python -m bench.pipeline
+
+pins:
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet -o requirements.txt
+
+clean:
+	rm -rf .venv build dist *.egg-info

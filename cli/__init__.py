@@ -1,0 +1,1 @@
+"""The `postbell` command: it wires the roles together."""

@@ -1,0 +1,1 @@
+"""Settings, expressions, templates and the starter project."""

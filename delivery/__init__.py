@@ -1,0 +1,1 @@
+"""Sending: from a queued notification to a provider call and its recorded outcome."""

@@ -1,0 +1,1 @@
+"""Jobs that the command line and the HTTP API share."""

@@ -1,0 +1,1 @@
+"""Deciding: from a Kafka record to notifications in the trail and on the queues."""

@@ -1,0 +1,1 @@
+"""Local servers and provider simulators, for trying and testing Postbell."""

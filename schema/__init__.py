@@ -1,0 +1,1 @@
+"""The contracts: events, notifications, states, ids and tables."""

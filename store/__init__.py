@@ -1,0 +1,1 @@
+"""PostgreSQL, Redis, RabbitMQ and Kafka, and the mechanisms built on them."""
