@@ -1,5 +1,6 @@
 """A throwaway certificate authority, and one certificate for every loopback server."""
 
+import warnings
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from .errors import SandboxError
 from .files import write_private
 from .state import HOST
 
@@ -60,3 +62,13 @@ def issue(ca_file: Path, server_file: Path) -> None:
     key = server_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
     write_private(ca_file, sign(draft(AUTHORITY, ca_key).add_extension(SIGNS_CERTIFICATES, True)), 0o644)
     write_private(server_file, key + sign(server))
+
+
+def write_java_truststore(bundle: Path, store: Path) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # some old public roots break today's rules
+            authorities = x509.load_pem_x509_certificates(bundle.read_bytes())
+            entries = [pkcs12.PKCS12Certificate(each, b"%d" % n) for n, each in enumerate(authorities)]
+            store.write_bytes(pkcs12.serialize_java_truststore(entries, NoEncryption()))
+    except (OSError, ValueError) as error:
+        raise SandboxError(f"the certificates in {bundle} cannot be read: {error}") from error

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import platformdirs
 
+from .certificates import write_java_truststore
 from .errors import SandboxError
 from .files import locked, make_public, others_can_reach, write_private
 
@@ -95,6 +96,11 @@ class Cache:
                 except SandboxError:
                     pass  # it may only lack a Java, which ours has
             java = {"JAVA_HOME": str(brokers / "lib/jvm")}
+            # Java ignores SSL_CERT_FILE, which is how a proxy's authority usually arrives.
+            if bundle := os.environ.get("SSL_CERT_FILE"):
+                write_java_truststore(Path(bundle), scratch / "trusted.p12")
+                options = os.environ.get("MAVEN_OPTS", "")
+                java["MAVEN_OPTS"] = f"-Djavax.net.ssl.trustStore=trusted.p12 {options}"
             return self._download([str(brokers / "bin/mvn"), *arguments], jars, scratch, java)
 
         return self._once(self.root, "kafka", KAFKA, "Apache Kafka", fill)

@@ -1,6 +1,5 @@
 """RabbitMQ, and the Erlang port mapper through which its tools find it."""
 
-import json
 import os
 import secrets
 import shlex
@@ -18,7 +17,7 @@ CONFIG = """\
 [{{rabbit, [
   {{tcp_listeners, [{{"{host}", {port}}}]}},
   {{ssl_listeners, [{{"{host}", {tls_port}}}]}},
-  {{ssl_options, [{{certfile, {pem}}}, {{keyfile, {pem}}}, {{verify, verify_none}}]}},
+  {{ssl_options, [{{certfile, "{pem}"}}, {{keyfile, "{pem}"}}, {{verify, verify_none}}]}},
   {{default_user, <<"{user}">>}},
   {{default_pass, <<"{password}">>}}
 ]}}].
@@ -54,7 +53,7 @@ class RabbitMQ(Server):
             host=HOST,
             port=self.state.ports["amqp"],
             tls_port=self.state.ports["amqp_tls"],
-            pem=json.dumps(str(self.key_and_certificate), ensure_ascii=False),
+            pem=f"../{self.key_and_certificate.name}",  # Erlang's TLS fails on a path that is not ASCII
             user=USER,
             password=self.state.secrets.rabbitmq,
         )
