@@ -22,7 +22,7 @@ Directory = Annotated[Path, typer.Option("--dir", help="Where the sandbox keeps 
 @app.command()
 def up(directory: Directory = Path(".sandbox")) -> None:
     """Start whatever is not running, and write the addresses and credentials to DIR/env."""
-    with _sandbox(directory) as sandbox:
+    with open_sandbox(directory) as sandbox:
         sandbox.up()
     typer.echo(f"The sandbox is up. To use it: set -a; . {shlex.quote(str(sandbox.env_file))}; set +a")
 
@@ -30,13 +30,13 @@ def up(directory: Directory = Path(".sandbox")) -> None:
 @app.command()
 def down(directory: Directory = Path(".sandbox")) -> None:
     """Stop the servers and delete their data."""
-    with _sandbox(directory) as sandbox:
+    with open_sandbox(directory) as sandbox:
         sandbox.down()
     typer.echo("The sandbox is down.")
 
 
 @contextmanager
-def _sandbox(directory: Path) -> Iterator["Sandbox"]:
+def open_sandbox(directory: Path) -> Iterator["Sandbox"]:
     from importlib.util import find_spec
 
     if not all(map(find_spec, ("confluent_kafka", "platformdirs", "psutil", "rattler"))):

@@ -1,0 +1,31 @@
+"""The `postbell` command. Each command imports what it needs when it runs, so that help comes at once."""
+
+import sys
+
+import typer
+
+from . import demo, project, roles, sandbox, trail
+
+app = typer.Typer(
+    help="Turns business events on Kafka into messages, and can say of each what happened and why.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (project.app, roles.app, trail.app, demo.app):
+    app.add_typer(commands)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from ..schema.errors import PostbellError
+        from ..telemetry.logs import locate
+
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        # Any other error's message could quote users' data.
+        sys.exit(str(error) if isinstance(error, PostbellError) else f"Postbell failed: {locate(error)}")

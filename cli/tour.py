@@ -1,0 +1,92 @@
+"""What the demo does and shows, once its servers are up."""
+
+import asyncio
+import os
+from typing import Any
+
+import aiohttp
+import msgspec
+from rich.text import Text
+
+from ..config.starter import STARTER
+from ..operations.imports import import_recipients
+from ..operations.intake import send_file
+from ..operations.migrate import migrate
+from ..operations.why import why
+from ..schema.errors import PostbellError
+from ..schema.states import UNFINISHED
+from ..store.kafka import Outgoing
+from ..store.runtime import Runtime
+from . import display
+from .serve import Roles, run_roles
+
+_INVOICE = {
+    "change_id": "c1",
+    "status": "overdue",
+    "invoice": {"customer_id": 1003, "number": "R-77", "total": 1800},
+}
+_EVENT_IDS = ("e1", "e2", "e3", "e4", "e5", "c1")
+_TIMEOUT = 90
+
+
+def heading(text: str) -> None:
+    display.console.print(Text(f"\n{text}", "bold cyan"))
+
+
+async def tour(runtime: Runtime) -> None:
+    await migrate(runtime)
+    await import_recipients(runtime, STARTER / "recipients.csv")
+    async with aiohttp.ClientSession(os.environ["SIMULATOR_URL"]) as simulator, asyncio.TaskGroup() as tasks:
+        tasks.create_task(run_roles(runtime, Roles(router=True, worker=True, scheduler=True)))
+        try:
+            await _send(runtime, simulator)
+            await _show(runtime, simulator)
+        finally:
+            runtime.stopping.set()
+
+
+async def _send(runtime: Runtime, simulator: aiohttp.ClientSession) -> None:
+    heading("1. Events go to Kafka. The first is sent twice, and SendGrid is told to fail once")
+    await simulator.put("/_sim/behaviour/sendgrid", json={"status": 503, "times": 1, "to": "ada@example.com"})
+    for text in (STARTER / "events.jsonl").read_text(encoding="utf-8").splitlines():
+        display.line(1, f"business.events   {text}")
+    await send_file(runtime, STARTER / "events.jsonl", "business.events")
+    invoice = msgspec.json.encode(_INVOICE)
+    display.line(1, f"billing.invoices  {invoice.decode()}")
+    await runtime.kafka.produce([Outgoing("billing.invoices", None, invoice)])
+
+
+async def _show(runtime: Runtime, simulator: aiohttp.ClientSession) -> None:
+    heading("2. The router decides, and publishes to RabbitMQ by channel.priority")
+    events = []
+    for event_id in _EVENT_IDS:
+        events.append(event := await _finished(runtime, event_id))
+        name = f"{event_id} {event['event_type']:<16} → "
+        for one in event["notifications"]:
+            fate = display.outcome(one["delivery_state"], one["reason"])
+            display.line(1, name, f"{one['channel'] + '.' + one['priority']:<20} → ", fate)
+        if not event["notifications"]:
+            display.line(1, name, display.outcome(event["outcome"], event["reason"]))
+
+    heading("3. Workers call the providers. This is what the simulators received")
+    async with simulator.get("/_sim/requests") as reply:
+        for call in await reply.json():
+            display.line(1, f"{call['provider']:<9}{call['status']}  {call['to']:<18} {call['text']}")
+
+    heading("4. PostgreSQL has the trail. This is `postbell why e1` and `postbell why e3`")
+    display.timeline(events[0])
+    display.timeline(events[2])
+    rows = await runtime.database.dicts(
+        "SELECT event_source_id AS event, channel, address, delivery_state, reason"
+        " FROM audit.notifications ORDER BY occurred_at, event_source_id, channel"
+    )
+    display.table("SELECT ... FROM audit.notifications", rows)
+
+
+async def _finished(runtime: Runtime, event_id: str) -> dict[str, Any]:
+    for _ in range(_TIMEOUT * 20):
+        for event in (await why(runtime.database, event_id))["events"]:
+            if not any(one["delivery_state"] in UNFINISHED for one in event["notifications"]):
+                return event
+        await asyncio.sleep(0.05)
+    raise PostbellError(f"Event {event_id} did not finish within {_TIMEOUT} seconds.")

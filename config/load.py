@@ -1,0 +1,121 @@
+"""Loads a project, and checks that its parts fit together."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from ..schema.errors import Location
+from .document import ConfigError, Document, suggest
+from .project import Project, ProviderKinds
+from .settings import ProviderSettings, Section, Settings
+from .templates import Templates
+
+
+def load_project(path: Path, kinds: ProviderKinds) -> Project:
+    """Raises a ConfigError that names the file, line, key and cause of each fault."""
+    document = Document(path, expand_variables=True)
+    for where, cause in document.unset.items():
+        if where[0] != "providers":
+            document.fault(where, cause)
+    document.raise_faults()
+    settings = document.validate(Settings.model_validate, keys=_keys_of(Section))
+    _check_names(document, settings, kinds)
+    providers = {
+        name: _provider(document, name, kinds[keys["kind"]]) for name, keys in settings.providers.items()
+    }
+    kind_of_channel = {
+        name: kinds[settings.providers[channel.providers[0]]["kind"]]
+        for name, channel in settings.channels.items()
+    }
+    templates = Templates(path.parent / settings.templates, settings.default_locale)
+    _check_templates(document, settings, templates, kind_of_channel)
+    return Project(
+        path, settings, templates, providers, {name: kind.address for name, kind in kind_of_channel.items()}
+    )
+
+
+def _keys_of(section: type[Section]) -> set[str]:
+    own = {field.alias or name for name, field in section.model_fields.items()}
+    return own.union(*map(_keys_of, section.__subclasses__()))
+
+
+def _provider(document: Document, name: str, kind: type[ProviderSettings]) -> ProviderSettings | ConfigError:
+    at = ("providers", name)
+    if unset := [
+        document.describe(where, cause) for where, cause in document.unset.items() if where[:2] == at
+    ]:
+        return ConfigError(unset)
+    return document.validate(kind.model_validate, at, _keys_of(kind))
+
+
+def _check_names(document: Document, settings: Settings, kinds: ProviderKinds) -> None:
+    def known(where: Location, names: Iterable[str], among: Collection[str], what: str) -> None:
+        for name in names:
+            if name not in among:
+                hint = suggest(name, among) or f"; there are: {', '.join(among) or 'none'}"
+                document.fault(where, f"there is no {what} {name!r}{hint}")
+
+    def unique(section: Location, names: list[str]) -> None:
+        seen = set()
+        for index, name in enumerate(names):
+            if name in seen:
+                document.fault((*section, index), f"{name} is given twice")
+            seen.add(name)
+
+    unique(("sources",), [source.topic for source in settings.sources])
+    unique(("rules",), [rule.name for rule in settings.rules])
+    for name, keys in settings.providers.items():
+        known(("providers", name, "kind"), [str(keys.get("kind", ""))], kinds, "kind")
+    for name, channel in settings.channels.items():
+        known(("channels", name, "providers"), channel.providers, settings.providers, "provider")
+        known(("channels", name, "limits"), channel.limits, settings.priorities, "priority")
+    for index, rule in enumerate(settings.rules):
+        unique(("rules", index, "channels"), rule.channels)
+        known(("rules", index, "channels"), rule.channels, settings.channels, "channel")
+        known(("rules", index, "priority"), [rule.priority], settings.priorities, "priority")
+        known(("rules", index, "event_priorities"), rule.event_priorities, settings.priorities, "priority")
+    document.raise_faults()
+
+    for name, channel in settings.channels.items():
+        addresses = {kinds[settings.providers[provider]["kind"]].address for provider in channel.providers}
+        if len(addresses) > 1:
+            document.fault(("channels", name, "providers"), "they do not send to the same kind of address")
+        if channel.countries is not None and addresses != {"phone"}:
+            document.fault(("channels", name, "countries"), "only a channel of phone numbers has countries")
+    document.raise_faults()
+
+
+def _check_templates(
+    document: Document, settings: Settings, templates: Templates, kind_of_channel: ProviderKinds
+) -> None:
+    faults = [
+        document.describe(
+            ("rules", index, "template"),
+            f"rule {rule.name} sends on {channel}, but there is no {channel} section in "
+            f"{settings.templates}/{name}.{settings.default_locale}.yaml",
+        )
+        for index, rule in enumerate(settings.rules)
+        for name in (rule.template, *rule.event_templates)
+        for channel in rule.channels
+        if not templates.find(name, channel)
+    ]
+    for template in templates:
+        channel, parts = template.source.channel, template.source.parts
+        file = templates.files[template.version]
+        if channel not in kind_of_channel:
+            # A section for a channel that is not set up is harmless, unless it is a slip of the pen.
+            if hint := suggest(channel, kind_of_channel):
+                faults.append(file.describe((channel,), f"there is no such channel{hint}"))
+        elif groups := kind_of_channel[channel].parts:
+            allowed = [part for group in groups for part in group]
+            faults += [
+                file.describe((channel, part), f"unknown key; there are: {', '.join(allowed)}")
+                for part in parts
+                if part not in allowed
+            ]
+            faults += [
+                file.describe((channel,), f"needs {' or '.join(group)}")
+                for group in groups
+                if not parts.keys() & set(group)
+            ]
+    if faults:
+        raise ConfigError(faults)

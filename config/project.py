@@ -1,0 +1,70 @@
+"""A loaded project: its settings, templates and providers, with the look-ups that the roles need."""
+
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import translate
+from functools import lru_cache
+from pathlib import Path
+
+from .document import ConfigError
+from .settings import Address, ProviderSettings, Rule, Settings, Source, default_limits
+from .templates import Templates
+
+ProviderKinds = Mapping[str, type[ProviderSettings]]
+
+
+class Project:
+    def __init__(
+        self,
+        path: Path,
+        settings: Settings,
+        templates: Templates,
+        providers: Mapping[str, ProviderSettings | ConfigError],
+        addresses: Mapping[str, Address | None],
+    ) -> None:
+        self.path = path
+        self.settings = settings
+        self.templates = templates
+        self.addresses = addresses  # by channel: the recipient's field that it needs
+        self._providers = providers
+        self.rules = {rule.name: rule for rule in settings.rules}
+        self.lanes = sorted({tier.lane for tier in settings.priorities.values()})
+        self.limits = {
+            (name, tier): channel.limits.get(tier, default_limits(addresses[name] or name, tier))
+            for name, channel in settings.channels.items()
+            for tier in settings.priorities
+        }
+        intake = [Source(topic=self.intake_topic(tier), start="earliest") for tier in settings.priorities]
+        self.sources = {source.topic: source for source in (*intake, *settings.sources)}
+        self._patterns = [(re.compile("|".join(map(translate, rule.event))), rule) for rule in settings.rules]
+        self.rules_for = lru_cache(maxsize=4096)(self._rules_for)
+
+    def provider(self, name: str) -> ProviderSettings:
+        """Only a process that asks for a provider needs its credentials in the environment."""
+        provider = self._providers[name]
+        if isinstance(provider, ConfigError):
+            raise provider
+        return provider
+
+    def require_providers(self, names: Iterable[str]) -> None:
+        unusable = [self._providers[name] for name in dict.fromkeys(names)]
+        if faults := [
+            fault for error in unusable if isinstance(error, ConfigError) for fault in error.faults
+        ]:
+            raise ConfigError(faults)
+
+    def longest_timeout(self) -> float:
+        return max(
+            (one.timeout for one in self._providers.values() if isinstance(one, ProviderSettings)), default=0
+        )
+
+    def intake_topic(self, tier: str) -> str:
+        return f"{self.settings.namespace}.intake.{tier}"
+
+    def urgency(self, tier: str) -> tuple[bool, bool]:
+        """Sorts tiers, the most urgent first."""
+        settings = self.settings.priorities.get(tier)
+        return (not settings.urgent, settings.lane != "priority") if settings else (True, True)
+
+    def _rules_for(self, event_type: str) -> list[Rule]:
+        return [rule for pattern, rule in self._patterns if pattern.match(event_type)]

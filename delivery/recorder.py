@@ -1,0 +1,100 @@
+"""Records what happened: first in the ledger, then in the trail, and only then is the envelope acked."""
+
+import asyncio
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+from ..config.settings import Tier
+from ..schema.notification import Call, Move, Verdict
+from ..schema.states import Outcome
+from ..store.broker import TRANSIENT
+from ..store.outage import Unreachable, reaching
+from ..store.runtime import Runtime
+from ..store.transitions import transition
+from ..telemetry.logs import log
+from .batcher import Batcher
+from .job import Job
+from .retry import after_call
+
+# A refusal is about one message, and shows that the provider is up. Throttling shows nothing.
+_HEALTHY = (Outcome.ACCEPTED, Outcome.REFUSED)
+_SICK = (Outcome.UNAVAILABLE, Outcome.MISCONFIGURED, Outcome.UNKNOWN)
+
+
+class Recorder:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._calls: Batcher[tuple[Job, Call, bool]] = Batcher(self._settle, rest=0.005)
+        self._moves: Batcher[tuple[Job, Move | None]] = Batcher(self._write, rest=0.05)
+
+    def called(self, job: Job, call: Call, *, probe: bool) -> None:
+        """Record a call that this worker has just made."""
+        self._calls.add((job, call, probe))
+
+    def found(self, job: Job, call: Call) -> None:
+        """Record a call in the trail alone."""
+        tier = self._runtime.project.settings.priorities.get(job.notification.priority) or Tier()
+        self._moves.add((job, after_call(job.notification, call, tier, time.time())))
+
+    def decided(self, job: Job, verdict: Verdict | None) -> None:
+        """Record why no call is made now. None means that there is nothing to record."""
+        self._moves.add((job, Move(job.notification, verdict) if verdict else None))
+
+    def close(self) -> None:
+        self._calls.close()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._moves.run())
+            await self._calls.run()
+            self._moves.close()
+
+    async def _settle(self, batch: list[tuple[Job, Call, bool]]) -> None:
+        runtime = self._runtime
+        calls = [(job.notification, call) for job, call, _ in batch]
+        await runtime.patiently(partial(runtime.ledger.settle, calls), even_if_stopping=True)
+        for job, call, _ in batch:
+            self.found(job, call)
+        outcomes = Counter((call.provider, call.outcome) for _, call, _ in batch)
+        for provider in {provider for provider, _ in outcomes if provider}:
+            report = partial(
+                runtime.breakers.report,
+                provider,
+                runtime.project.provider(provider).breaker,
+                succeeded=sum(outcomes[provider, outcome] for outcome in _HEALTHY),
+                failed=sum(outcomes[provider, outcome] for outcome in _SICK),
+                probe_succeeded=any(
+                    probe and call.provider == provider and call.outcome in _HEALTHY
+                    for _, call, probe in batch
+                ),
+            )
+            await runtime.patiently(report, even_if_stopping=True)
+
+    async def _write(self, batch: list[tuple[Job, Move | None]]) -> None:
+        runtime = self._runtime
+        moves = [move for _, move in batch if move]
+        for move in await runtime.patiently(
+            partial(transition, runtime.database, moves), even_if_stopping=True
+        ):
+            _log(move)
+        for job, _ in batch:
+            job.delivery.unfinished -= 1
+            if not job.delivery.unfinished:
+                # If the ack is lost, the envelope comes again and the ledger knows it.
+                with suppress(Unreachable), reaching("RabbitMQ", *TRANSIENT):
+                    await job.delivery.message.ack()
+
+
+def _log(move: Move) -> None:
+    notification = move.notification
+    log.info(
+        f"notification_{move.verdict.state}",
+        notification_id=notification.id,
+        correlation_id=notification.event.correlation_id,
+        traceparent=notification.event.traceparent,
+        channel=notification.channel,
+        provider=move.call and move.call.provider,
+        reason=move.verdict.reason,
+    )

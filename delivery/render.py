@@ -1,0 +1,47 @@
+"""Renders a notification from the template version and the inputs that are pinned to it."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from ..config.jinja import EvaluationError, MissingVariable
+from ..config.templates import MessageTemplate
+from ..config.variables import event_variables, recipient_variables
+from ..schema.notification import Notification, Verdict
+from ..schema.states import Reason, State
+from ..store.keyring import Unsealable
+from ..store.runtime import Runtime
+from ..store.secrets import full_data
+from ..store.trail import load_templates
+from ..telemetry.logs import locate
+
+
+class Renderer:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._templates = {template.version: template for template in runtime.project.templates}
+
+    async def fetch_templates(self, notifications: Iterable[Notification]) -> None:
+        """Get from the trail the versions that this process's own files do not hold."""
+        if lacking := {one.template_version or "" for one in notifications} - self._templates.keys():
+            stored = await load_templates(self._runtime.database, lacking)
+            self._templates |= {version: MessageTemplate(source) for version, source in stored.items()}
+
+    def render(self, notification: Notification) -> dict[str, str] | Verdict:
+        """The parts of the message, or the verdict on one that cannot be rendered."""
+        template = self._templates.get(notification.template_version or "")
+        if not template:
+            return Verdict(State.DEAD, Reason.TEMPLATE_ERROR, "its template version is not stored")
+        try:
+            variables = event_variables(
+                notification.event, full_data(notification.event, self._runtime.keyring)
+            )
+            return template.render(variables | recipient_variables(msgspec.json.decode(notification.profile)))
+        except MissingVariable as error:
+            return Verdict(State.DEAD, Reason.MISSING_VARIABLE, str(error))
+        except EvaluationError as error:
+            return Verdict(State.DEAD, Reason.TEMPLATE_ERROR, str(error))
+        except Unsealable as error:
+            return Verdict(State.DEAD, Reason.SECRET_UNREADABLE, str(error))
+        except Exception as error:
+            return Verdict(State.DEAD, Reason.INTERNAL_ERROR, locate(error))

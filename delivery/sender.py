@@ -1,0 +1,193 @@
+"""Sends one lane's jobs: vet, last look, render, breaker, claim, call. Each step serves a whole batch."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ..config.units import DAY
+from ..schema.notification import Call, Verdict
+from ..schema.states import Outcome, Reason, State
+from ..store import trail
+from ..store.runtime import Runtime
+from ..store.standing import look
+from ..store.windows import Slot, Window, take_slots
+from ..telemetry.logs import locate
+from .backlog import Backlog, is_crash_suspect
+from .failover import Route, choose_routes
+from .job import Job
+from .providers.base import CallFailed, Message, Provider
+from .recorder import Recorder
+from .render import Renderer
+from .suspects import Step, resolve
+
+# "No means no" holds up to a second before the call: a look is reused for half of that, and void at 0.9.
+_LOOK_REUSED_FOR = 0.5
+_LOOK_VOID_AFTER = 0.9
+_LOOK_AHEAD = 500
+_LEASE_IN_TIMEOUTS = 3
+_CRASHES_ALLOWED = 3
+
+
+class Sender:
+    def __init__(
+        self, runtime: Runtime, backlog: Backlog, providers: Sequence[Provider[Any]], recorder: Recorder
+    ) -> None:
+        self._runtime = runtime
+        self._backlog = backlog
+        self._providers = providers
+        self._recorder = recorder
+        self._renderer = Renderer(runtime)
+        self._lease = _LEASE_IN_TIMEOUTS * max(provider.settings.timeout for provider in providers)
+        self._epoch = ""
+        # The calls are our own tasks, since the AMQP client cancels its callbacks when it loses a connection.
+        self._calls: set[asyncio.Task[None]] = set()
+        self._held: dict[str, Job] = {}  # taken from the backlog, and not yet handed on
+        self._doubtful_claims: list[Job] = []
+
+    async def run(self) -> None:
+        """Send until the backlog is closed, then finish the calls in flight."""
+        try:
+            self._epoch = (await self._runtime.patiently(self._runtime.ledger.read)).epoch
+            while await self._backlog.ready():
+                await self._runtime.patiently(self._start_batch)
+        finally:
+            if self._calls:
+                await asyncio.wait(self._calls)
+
+    async def _start_batch(self) -> None:
+        if self._doubtful_claims:
+            await self._release_claims()
+        self._held = {job.owner: job for job in self._backlog.take()}
+        try:
+            await self._vet()
+            await self._last_look()
+            await self._count_crash()
+            await self._claim_and_call(await self._render())
+        finally:
+            self._backlog.put_back(self._held.values())
+
+    def _decided(self, job: Job, verdict: Verdict | None) -> None:
+        self._recorder.decided(self._held.pop(job.owner), verdict)
+
+    async def _vet(self) -> None:
+        suspects = [job for job in self._held.values() if job.vetted_in != self._epoch]
+        if not suspects:
+            return
+        reading = await self._runtime.ledger.read(job.notification for job in suspects)
+        self._epoch = reading.epoch
+        known = await trail.progress(self._runtime.database, (job.notification.id for job in suspects))
+        for job, entry in zip(suspects, reading.entries, strict=True):
+            notification = job.notification
+            step = resolve(
+                job.delivery, notification.attempt, entry, known.get(notification.id), reading, self._lease
+            )
+            if step is Step.SEND:
+                job.vetted_in = reading.epoch
+            elif isinstance(step, Call):
+                self._recorder.found(self._held.pop(job.owner), step)
+            else:
+                self._decided(job, None if step is Step.DROP else step)
+
+    async def _last_look(self) -> None:
+        jobs = list(self._held.values())
+        if any(time.monotonic() - job.looked_at > _LOOK_REUSED_FOR for job in jobs):
+            coming = jobs + self._backlog.peek(_LOOK_AHEAD)
+            standing = await look(self._runtime.database, (job.notification.recipient_id for job in coming))
+            looked_at = time.monotonic()
+            for job in coming:
+                job.standing, job.looked_at = standing, looked_at
+        now = time.time()
+        for job in jobs:
+            if job.standing and (verdict := job.standing.judge(job.notification, now)):
+                self._decided(job, verdict)
+
+    async def _count_crash(self) -> None:
+        """An often-redelivered job comes alone and is counted, so that only the true crasher is given up."""
+        for job in [job for job in self._held.values() if is_crash_suspect(job)]:
+            window = Window(
+                f"crashes:{job.notification.id}:{job.notification.attempt}", _CRASHES_ALLOWED, DAY
+            )
+            if any(await take_slots(self._runtime.redis, [Slot(job.owner, [window], 0)])):
+                self._decided(job, Verdict(State.DEAD, Reason.CRASHED_WORKER))
+
+    async def _render(self) -> list[tuple[Job, Message]]:
+        await self._renderer.fetch_templates(job.notification for job in self._held.values())
+        rendered = []
+        for job in list(self._held.values()):
+            parts = self._renderer.render(job.notification)
+            if isinstance(parts, Verdict):
+                self._decided(job, parts)
+            elif job.vetted_in == self._epoch:
+                rendered.append((job, Message(job.notification, parts)))
+        return rendered
+
+    async def _claim_and_call(self, rendered: list[tuple[Job, Message]]) -> None:
+        runtime = self._runtime
+        routes = await choose_routes(
+            runtime.breakers, self._providers, [job.notification for job, _ in rendered]
+        )
+        ready: list[tuple[Job, Message, Route]] = []
+        for (job, message), route in zip(rendered, routes, strict=True):
+            if isinstance(route, Verdict):
+                self._decided(job, route)
+            else:
+                ready.append((job, message, route))
+        if not ready:
+            return
+        # Until the answer is in hand, these claims may or may not have been made.
+        self._doubtful_claims = [job for job, *_ in ready]
+        claims = [(job.notification, job.owner, route.provider.name, self._lease) for job, _, route in ready]
+        reading = await runtime.ledger.claim(self._epoch, claims)
+        if reading.epoch != self._epoch:
+            self._epoch, self._doubtful_claims = reading.epoch, []
+            return
+        self._doubtful_claims = []
+        void_before = time.monotonic() - _LOOK_VOID_AFTER
+        for (job, message, route), entry in zip(ready, reading.entries, strict=True):
+            if entry:
+                job.vetted_in = None  # another copy got there first
+            elif job.looked_at < void_before:
+                self._doubtful_claims.append(job)
+            else:
+                self._start_call(self._held.pop(job.owner), message, route)
+        if self._doubtful_claims:
+            await self._release_claims()
+
+    async def _release_claims(self) -> None:
+        await self._runtime.ledger.release((job.notification, job.owner) for job in self._doubtful_claims)
+        self._doubtful_claims = []
+
+    def _start_call(self, job: Job, message: Message, route: Route) -> None:
+        self._backlog.occupy_slot()
+        task = asyncio.create_task(self._call(job, message, route))
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+
+    async def _call(self, job: Job, message: Message, route: Route) -> None:
+        call = await make_call(route.provider, message)
+        self._recorder.called(job, call, probe=route.probe)
+        self._backlog.free_slot()
+
+
+async def make_call(provider: Provider[Any], message: Message) -> Call:
+    call = Call(Outcome.ACCEPTED, provider.name, time.time())
+    try:
+        async with asyncio.timeout(provider.settings.timeout):
+            call.message_id = _storable(await provider.send(message))
+    except CallFailed as failure:
+        call.outcome, call.detail, call.retry_after = (
+            failure.outcome,
+            _storable(str(failure)),
+            failure.retry_after,
+        )
+    except TimeoutError:
+        call.outcome, call.detail = Outcome.UNKNOWN, f"no answer in {provider.settings.timeout:g}s"
+    except Exception as error:
+        call.outcome, call.detail = Outcome.UNKNOWN, locate(error)
+    call.seconds = time.time() - call.called_at
+    return call
+
+
+def _storable(text: str | None) -> str | None:
+    return text and (text if text.isprintable() else ascii(text))[:200]

@@ -1,0 +1,42 @@
+"""A suspect is redelivered, replayed, or older than the ledger's data. Only for these is the trail read."""
+
+from enum import Enum, auto
+
+from ..schema.notification import Call, Verdict
+from ..schema.states import Outcome, State
+from ..store.ledger import Claim, Reading
+from .job import Delivery
+
+
+class Step(Enum):
+    SEND = auto()
+    DROP = auto()  # the trail has moved on
+
+
+def resolve(
+    delivery: Delivery,
+    attempt: int,
+    entry: Claim | Call | None,
+    trail: tuple[State, int] | None,
+    reading: Reading,
+    lease: float,
+) -> Step | Call | Verdict:
+    """What to do with a suspect: a step, a call to record, or a wait. Pure."""
+    if isinstance(entry, Call):
+        return entry
+    if trail is None or trail[1] != attempt:
+        return Step.DROP
+    if isinstance(entry, Claim):
+        if entry.lease_end > reading.now:
+            return Verdict(State.QUEUED, due_at=entry.lease_end)  # its holder may be dead
+        return Call(
+            Outcome.UNKNOWN, entry.provider, entry.made_at, detail="the worker died or stalled in the call"
+        )
+    if trail[0] is not State.QUEUED:
+        return Step.DROP
+    if delivery.redeliveries and delivery.ledger_epoch != reading.epoch:
+        return Call(Outcome.UNKNOWN, None, reading.now, detail="redelivered, and the send ledger was lost")
+    settled_at = float(reading.epoch) + lease
+    if delivery.replayed and reading.now < settled_at:
+        return Verdict(State.QUEUED, due_at=settled_at)  # a claim lost with the ledger may still be live
+    return Step.SEND

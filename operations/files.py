@@ -1,0 +1,155 @@
+"""Reads users' files row by row: CSV as spreadsheets save it, JSON Lines, or one JSON document."""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain, islice, repeat
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import msgspec
+
+from ..schema.errors import PostbellError
+from ..schema.event import Rejected, parse_json
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30  # lines: a title and notes may stand above it
+_FAULTS_SHOWN = 20
+
+
+class Row(NamedTuple):
+    place: str  # "line 7" or "item 7"
+    fields: Any
+    fault: str | None = None
+    from_table: bool = False  # every field is text
+
+
+class BadRows(PostbellError):
+    """Collects the faults of one file, and keeps only the first few."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.count = 0
+        self.shown: list[str] = []
+
+    def add(self, place: str, cause: str) -> None:
+        self.count += 1
+        if self.count <= _FAULTS_SHOWN:
+            self.shown.append(f"{self.path}, {place}: {cause}")
+
+    def __str__(self) -> str:
+        more = [f"... and {self.count - _FAULTS_SHOWN:,} more"] if self.count > _FAULTS_SHOWN else []
+        return "\n".join(self.shown + more)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[TextIO]:
+    """`-` is standard input."""
+    try:
+        with Path("/dev/stdin" if str(path) == "-" else path).open(encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise PostbellError(f'{path}: not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").') from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise PostbellError(f"{path}: {error.strerror}") from None
+
+
+def column_name(heading: str) -> str:
+    """'Time Zone', 'timeZone' and 'time-zone' are all time_zone."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading.strip())
+    return re.sub(r"\W+", "_", spaced.lower()).strip("_")
+
+
+def read_json(path: Path) -> Iterator[Row]:
+    with opened(path) as file:
+        yield from _json_rows(path, file)
+
+
+def read_rows(path: Path, aliases: Mapping[str, str], key: str) -> Iterator[Row]:
+    """CSV or JSON, by how the file starts. `aliases` rename columns; `key` is one that must be there."""
+    with opened(path) as file:
+        head = list(islice(file, _HEADER_WITHIN))
+        if re.match(r"\s*(\{|\[\s*[{\]])", "".join(head)):
+            yield from _json_rows(path, chain(head, file))
+        else:
+            yield from _table_rows(path, head, file, aliases, key)
+
+
+def _json_rows(path: Path, lines: Iterator[str]) -> Iterator[Row]:
+    filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
+    head = list(islice(filled, 2))
+    # In JSON Lines each line is a whole object, so one of the first two is, even beside a bad one.
+    if not any(line.startswith("{") and line.rstrip().endswith("}") for _, line in head) or (
+        head[0][1].lstrip().startswith("[")
+    ):
+        yield from _document_rows(path, "".join(line for _, line in chain(head, filled)))
+        return
+    for number, line in chain(head, filled):
+        yield _parsed(f"line {number}", line.strip().encode())
+
+
+def _document_rows(path: Path, text: str) -> Iterator[Row]:
+    if not text:
+        raise PostbellError(f"{path}: the file is empty")
+    try:
+        items = msgspec.json.decode(text, type=list[msgspec.Raw]) if text.lstrip().startswith("[") else None
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise PostbellError(f"{path}: not a JSON list: {error}") from None
+    if items is None:
+        yield _parsed("line 1", text.encode())
+    for number, item in enumerate(items or (), start=1):
+        yield _parsed(f"item {number}", bytes(item))
+
+
+def _parsed(place: str, body: bytes) -> Row:
+    try:
+        return Row(place, parse_json(body))
+    except Rejected as error:
+        return Row(place, None, str(error))
+
+
+def _table_rows(
+    path: Path, head: list[str], rest: TextIO, aliases: Mapping[str, str], key: str
+) -> Iterator[Row]:
+    above, separator, columns = _find_header(path, head, aliases, key)
+    reader = csv.reader(chain(head[above:], rest), delimiter=separator, skipinitialspace=True, strict=True)
+    headings = next(reader)
+    while True:
+        place = f"line {above + reader.line_num + 1}"
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            # After a stray quote no later row can be trusted, so this cannot be skipped.
+            raise PostbellError(f"{path}, {place}: its quotes do not pair up ({error})") from None
+        if cells == headings or not (cells := [cell.strip() for cell in cells]) or not any(cells):
+            continue
+        if any(cells[len(columns) :]):
+            yield Row(
+                place,
+                None,
+                f"{len(cells)} cells under {len(columns)} headings; quote a cell that holds {separator!r}",
+            )
+        else:
+            fields = {
+                column: cell
+                for column, cell in zip(columns, chain(cells, repeat("")), strict=False)
+                if column
+            }
+            yield Row(place, fields, from_table=True)
+
+
+def _find_header(
+    path: Path, head: list[str], aliases: Mapping[str, str], key: str
+) -> tuple[int, str, list[str]]:
+    for index, line in enumerate(head):
+        separator = max(_SEPARATORS, key=line.count)
+        names = map(column_name, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+        columns = [aliases.get(name, name) for name in names]
+        if key in columns:
+            if twice := [column for column in columns if column and columns.count(column) > 1]:
+                raise PostbellError(f"{path}, line {index + 1}: two columns mean {twice[0]}")
+            return index, separator, columns
+    raise PostbellError(f"{path}: no header with a column {key} in the first {_HEADER_WITHIN} lines")

@@ -1,0 +1,70 @@
+"""How the installation is doing. A server that is down is reported, and the rest is still shown."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..config.settings import Source
+from ..router.consumer import group_of
+from ..store import timers
+from ..store.database import queries
+from ..store.migrations import require_migrated
+from ..store.outage import Unreachable
+from ..store.runtime import Runtime
+from ..store.sources import register
+
+_SQL = queries("reports")
+
+
+@dataclass
+class Status:
+    down: dict[str, str] = field(default_factory=dict)  # by server, the cause
+    sources: list[dict[str, Any]] = field(default_factory=list)
+    queues: list[dict[str, Any]] = field(default_factory=list)
+    providers: list[dict[str, Any]] = field(default_factory=list)
+    events: list[dict[str, Any]] = field(default_factory=list)
+    notifications: list[dict[str, Any]] = field(default_factory=list)
+    timers_late_by: float = 0
+
+
+async def read_status(runtime: Runtime, period: float) -> Status:
+    project, status = runtime.project, Status()
+
+    async def trail() -> None:
+        await require_migrated(runtime.database)
+        since = time.time() - period
+        status.events = await runtime.database.dicts(_SQL["event_counts"], since=since)
+        status.notifications = await runtime.database.dicts(_SQL["notification_counts"], since=since)
+        status.timers_late_by = max(
+            [0, *(-wait for wait in (await timers.next_due(runtime.database)).values())]
+        )
+
+    async def lag(source: Source) -> None:
+        start = await register(runtime, source)
+        first_offset = start.first_offset if start.end_offsets is not None else lambda _: 0
+        unread = await runtime.kafka.lag(source.topic, group_of(project, source.topic), first_offset)
+        status.sources.append({"topic": source.topic, "unread": unread})
+        status.sources.sort(key=lambda row: row["topic"])
+
+    async def queues() -> None:
+        for lane, (waiting, workers) in (await runtime.broker.declare()).items():
+            status.queues.append(
+                {"channel": lane.channel, "lane": lane.name, "envelopes": waiting, "workers": workers}
+            )
+
+    async def breakers() -> None:
+        for name in project.settings.providers:
+            gate = await runtime.breakers.inspect(name)
+            status.providers.append({"provider": name, "breaker": "open" if gate.is_open else "closed"})
+
+    async def unless_down(part: Awaitable[None]) -> None:
+        try:
+            await part
+        except Unreachable as error:
+            status.down[error.server] = error.cause
+
+    await unless_down(trail())
+    await asyncio.gather(*map(unless_down, (queues(), breakers(), *map(lag, project.sources.values()))))
+    return status

@@ -1,0 +1,139 @@
+"""Turns new arrivals into rows of the trail: a row for each event, and its decisions. It writes nothing."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from ..config.jinja import EvaluationError
+from ..config.project import Project
+from ..config.settings import Rule
+from ..schema.event import DEFAULT_SOURCE, MAX_EVENT_BYTES, Event
+from ..schema.notification import Origin
+from ..schema.states import EventOutcome, EventReason
+from ..store.database import Sql
+from ..store.runtime import Runtime
+from ..store.secrets import split_secrets
+from ..store.standing import look
+from ..store.trail import EventRow
+from .arrival import Arrival
+from .decide import Decision, decide, failed
+from .limits import apply_limits
+from .rules import NOBODY, Occurrence, audience
+
+
+@dataclass(slots=True)
+class Routed:
+    """What became of one arrival."""
+
+    row: EventRow
+    decisions: list[Decision] = field(default_factory=list)
+    unmet: list[str] = field(default_factory=list)  # the rules whose condition was false
+
+
+async def decide_batch(
+    runtime: Runtime,
+    project: Project,
+    sql: Sql,
+    arrivals: dict[str, Arrival],
+    now: float,
+    *,
+    dry_run: bool = False,
+) -> list[Routed]:
+    """`arrivals` are keyed by the id that each event gets in the trail."""
+    results = [Routed(_row(event_id, arrival, now)) for event_id, arrival in arrivals.items()]
+    matches: list[tuple[Routed, Occurrence, Rule, list[str]]] = []
+    for routed, arrival in zip(results, arrivals.values(), strict=True):
+        if arrival.event and not arrival.rejection and (rules := project.rules_for(arrival.event.type)):
+            occurrence = _occurrence(runtime, routed.row, arrival.event, rules)
+            for rule in rules:
+                try:
+                    matches.append((routed, occurrence, rule, audience(rule, occurrence)))
+                except EvaluationError as error:
+                    routed.decisions += failed(
+                        occurrence, rule, arrival.event.user_id or NOBODY, project, error
+                    )
+
+    if matches:
+        standing = await look(sql, (one for *_, recipients in matches for one in recipients), profiles=True)
+        for routed, occurrence, rule, recipients in matches:
+            decisions = [
+                made for one in recipients for made in decide(occurrence, rule, one, project, standing, now)
+            ]
+            routed.decisions += decisions
+            if not decisions:
+                routed.unmet.append(rule.name)
+        await apply_limits(
+            runtime, project, [made for routed in results for made in routed.decisions], dry_run=dry_run
+        )
+
+    for routed, arrival in zip(results, arrivals.values(), strict=True):
+        if routed.unmet:
+            routed.row.detail = f"the condition was false: {', '.join(routed.unmet)}"
+        if not routed.decisions:
+            _keep_unrouted(runtime, routed, arrival, now + project.settings.retention.unrouted)
+    return results
+
+
+def _row(event_id: str, arrival: Arrival, now: float) -> EventRow:
+    record, event = arrival.record, arrival.event
+    row = EventRow(
+        event_id,
+        min(record.timestamp or now, now),  # a producer may send no time, or have a fast clock
+        record.topic,
+        record.partition,
+        record.offset,
+        event_id,
+        EventOutcome.ROUTED,
+        record.traceparent(),
+    )
+    if event:
+        row.source, row.source_id, row.type = event.source or DEFAULT_SOURCE, event.id, event.type
+        row.recipient_id, row.correlation_id = event.user_id, event.correlation_id or event.id or event_id
+    elif arrival.rejection:
+        legible = arrival.rejection.legible
+        row.source_id, row.type, row.recipient_id = (
+            legible.get("id"),
+            legible.get("type"),
+            legible.get("user_id"),
+        )
+        row.correlation_id = legible.get("correlation_id") or row.source_id or event_id
+    return row
+
+
+def _occurrence(runtime: Runtime, row: EventRow, event: Event, rules: list[Rule]) -> Occurrence:
+    # A field that any rule of this event type calls secret is secret, whichever conditions hold.
+    public, secret = split_secrets(event.data, [path for rule in rules for path in rule.secret])
+    row.data = msgspec.Raw(msgspec.json.encode(public))
+    row.options = event.options() or None
+    if secret:
+        row.sealed = runtime.keyring.seal(msgspec.json.encode(secret), row.id)
+    origin = Origin(
+        row.id,
+        event.type,
+        event.source or DEFAULT_SOURCE,
+        row.topic,
+        row.occurred_at,
+        row.correlation_id,
+        event.id,
+        event.user_id,
+        row.data,
+        row.sealed,
+        row.traceparent,
+    )
+    return Occurrence(event, origin)
+
+
+def _keep_unrouted(runtime: Runtime, routed: Routed, arrival: Arrival, until: float) -> None:
+    """Its body may hold secrets that no rule has named, so all of it is encrypted."""
+    row = routed.row
+    if rejection := arrival.rejection:
+        row.outcome, row.reason, row.detail = EventOutcome.REJECTED, rejection.reason, str(rejection)
+    else:
+        row.outcome = EventOutcome.NO_RULE
+        row.reason = EventReason.CONDITION_FALSE if routed.unmet else EventReason.NO_MATCHING_RULE
+    row.data = row.options = row.sealed = None
+    if len(arrival.record.value) <= MAX_EVENT_BYTES:
+        row.sealed, row.keep_until = (
+            runtime.keyring.seal(msgspec.msgpack.encode(arrival.record), row.id),
+            until,
+        )

@@ -1,0 +1,136 @@
+"""Reads each source with a consumer of its own, so that one topic's backlog never delays another."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
+
+from ..config.project import Project
+from ..config.settings import Source
+from ..store.kafka import reaching_kafka
+from ..store.outage import reaching, until_stopped
+from ..store.runtime import Runtime
+from ..store.sources import Start, register
+from ..telemetry.logs import log
+from .decode import Record
+from .router import Router
+
+_COMMIT_EVERY = 0.5  # what is read again after a crash is dropped as a repeat
+_PROBE_EVERY = 5.0
+
+
+def group_of(project: Project, topic: str) -> str:
+    return f"{project.settings.namespace}.router.{topic}"
+
+
+async def run_router(runtime: Runtime) -> None:
+    router = Router(runtime)
+    async with asyncio.TaskGroup() as tasks:
+        for source in runtime.project.sources.values():
+            tasks.create_task(until_stopped(runtime.patiently(_Reader(runtime, router, source).run)))
+
+
+class _Reader:
+    def __init__(self, runtime: Runtime, router: Router, source: Source) -> None:
+        self._runtime = runtime
+        self._router = router
+        self._source = source
+        self._routed: dict[TopicPartition, int] = {}  # offsets that are safe to commit
+
+    async def run(self) -> None:
+        runtime, topic = self._runtime, self._source.topic
+        start = await register(runtime, self._source)
+        session_ms = int(runtime.project.settings.router.session_timeout * 1000)
+        async with runtime.kafka.consumer(
+            group_id=group_of(runtime.project, topic),
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(1000, session_ms // 3),
+            metadata_max_age_ms=2000,  # how soon a new topic or partition is noticed
+            fetch_max_bytes=8 * 1024 * 1024,
+        ) as consumer:
+            consumer.subscribe([topic], listener=_SkipHistory(consumer, topic, start))
+            committed_at = probed_at = time.monotonic()
+            while not runtime.stopping.is_set():
+                await self._poll(consumer, start)
+                if time.monotonic() - committed_at > _COMMIT_EVERY:
+                    await runtime.patiently(lambda: self._commit(consumer))
+                    committed_at = time.monotonic()
+                if committed_at - probed_at > _PROBE_EVERY:
+                    await runtime.patiently(lambda: self._probe(consumer))
+                    probed_at = time.monotonic()
+            await runtime.patiently(lambda: self._commit(consumer))
+
+    async def _poll(self, consumer: AIOKafkaConsumer, start: Start) -> None:
+        polled = {}
+        # During a rebalance the client ignores its own timeout. No record is taken until it returns.
+        with reaching("Kafka", KafkaError), suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                polled = await consumer.getmany(
+                    timeout_ms=250, max_records=self._runtime.project.settings.router.batch
+                )
+        records = [_record(message) for messages in polled.values() for message in messages]
+        if fresh := [
+            one for one in records if not start.is_history(one.partition, one.offset, one.timestamp)
+        ]:
+            await self._router.route(fresh, self._source)
+        self._routed |= {partition: messages[-1].offset + 1 for partition, messages in polled.items()}
+
+    async def _commit(self, consumer: AIOKafkaConsumer) -> None:
+        owned = consumer.assignment()
+        if offsets := {partition: offset for partition, offset in self._routed.items() if partition in owned}:
+            async with reaching_kafka():
+                with suppress(CommitFailedError, IllegalStateError):  # a rebalance took the partitions
+                    await consumer.commit(offsets)
+        self._routed = {}
+
+    async def _probe(self, consumer: AIOKafkaConsumer) -> None:
+        """A poll of a dead broker just returns nothing, so ask it something."""
+        owned = list(consumer.assignment())
+        async with reaching_kafka():
+            await (consumer.end_offsets(owned) if owned else consumer.topics())
+
+
+def _record(message: Any) -> Record:
+    timestamp = message.timestamp / 1000 if (message.timestamp or 0) > 0 else 0.0
+    return Record(
+        message.topic,
+        message.partition,
+        message.offset,
+        timestamp,
+        message.value or b"",
+        message.key,
+        message.headers,
+    )
+
+
+class _SkipHistory(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Saves reading a topic's past. Should this fail, each old record is still dropped by itself."""
+
+    def __init__(self, consumer: AIOKafkaConsumer, topic: str, start: Start) -> None:
+        self._consumer = consumer
+        self._topic = topic
+        self._start = start
+
+    async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+        pass
+
+    async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        consumer, start = self._consumer, self._start
+        for partition in assigned:
+            if (
+                start.at
+                and start.first_offset(partition.partition)
+                and await consumer.committed(partition) is None
+            ):
+                end = (await consumer.end_offsets([partition]))[partition]
+                found = (await consumer.offsets_for_times({partition: int(start.at * 1000)}))[partition]
+                consumer.seek(
+                    partition,
+                    int(min(start.first_offset(partition.partition), found.offset if found else end)),
+                )
+        log.info(
+            "partitions_assigned", topic=self._topic, partitions=sorted(one.partition for one in assigned)
+        )

@@ -1,0 +1,109 @@
+"""Reads the event in a Kafka record: Postbell's own shape, a CloudEvent, or what a source maps."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from ..config.jinja import EvaluationError, is_null
+from ..config.settings import Source
+from ..schema.event import Event, Rejected, check_value, parse_event, parse_json
+from ..schema.states import EventReason
+
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_MUST_EXIST = ("id", "type", "user_id", "data")  # a mapping of these that finds nothing is an error
+# A foreign shape's own `source` or `channels` means something else, so only these carry over unmapped.
+_CARRIED_OVER = (*_MUST_EXIST, "userId", "correlation_id", "correlationId")
+
+
+class Record(msgspec.Struct, gc=False):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: float
+    value: bytes
+    key: bytes | None = None
+    headers: Sequence[tuple[str, bytes | None]] = ()
+
+    def traceparent(self) -> str | None:
+        for name, value in self.headers:
+            if name.lower() in ("traceparent", "ce_traceparent") and value and _TRACEPARENT.fullmatch(value):
+                return value.decode()
+        return None
+
+
+def decode(record: Record, source: Source) -> Event:
+    """Raises Rejected."""
+    headers = {name.lower(): (value or b"").decode(errors="replace") for name, value in record.headers}
+    is_binary_cloud_event = "ce_specversion" in headers
+    value = None if is_binary_cloud_event and not record.value else parse_json(record.value)
+    fields = value
+    if is_binary_cloud_event:
+        attributes = {
+            name.removeprefix("ce_"): text for name, text in headers.items() if name.startswith("ce_")
+        }
+        fields = _from_cloud_event(attributes | {"data": value})
+    elif isinstance(value, dict) and "specversion" in value:
+        fields = _from_cloud_event(value)
+    if source.mappings:
+        key = record.key and record.key.decode(errors="replace")
+        fields = _mapped(
+            source, fields, {"value": value, "key": key, "headers": headers, "topic": record.topic}
+        )
+    return parse_event(fields)
+
+
+def _from_cloud_event(event: dict[str, Any]) -> dict[str, Any]:
+    data = event.get("data")
+    if isinstance(encoded := event.get("data_base64"), str):
+        try:
+            data = parse_json(b64decode(encoded))
+        except ValueError:
+            raise Rejected(EventReason.INVALID_EVENT, "data_base64: is not base64") from None
+    inner = data if isinstance(data, dict) else {}
+    users = (
+        *(event.get(name) for name in ("userid", "user_id", "userId")),
+        *(inner.get(name) for name in ("user_id", "userId")),
+        event.get("subject"),
+    )
+    # CloudEvents allows only lower-case letters and digits in the name of an extension.
+    extensions = {
+        name: event[squeezed]
+        for name in ("correlation_id", "scheduled_at", "expires_at", "template_id")
+        if (squeezed := name.replace("_", "")) in event
+    }
+    return (
+        event
+        | extensions
+        | {"data": data, "user_id": next((user for user in users if user is not None), None)}
+    )
+
+
+def _mapped(source: Source, standard: object, variables: dict[str, Any]) -> dict[str, Any]:
+    known = standard if isinstance(standard, dict) else {}
+    fields = {"data": variables["value"]} | {name: known[name] for name in _CARRIED_OVER if name in known}
+    for name, expression in source.mappings.items():
+        try:
+            fields[name] = expression(variables, required=name in _MUST_EXIST)
+            if name == "data":
+                fields[name] = _storable(fields[name])
+        except EvaluationError as error:
+            raise Rejected(EventReason.MAPPING_ERROR, str(error)) from None
+    return fields
+
+
+def _storable(data: object) -> object:
+    """An expression can build data from missing values, headers or a key, none of them checked yet."""
+    plain = msgspec.to_builtins(data, enc_hook=_null_or_list, str_keys=True)
+    check_value(plain)
+    return plain
+
+
+def _null_or_list(value: object) -> object:
+    if is_null(value):
+        return None
+    if isinstance(value, Iterable):
+        return str(value) if isinstance(value, str) else list(value)
+    raise EvaluationError("data: gives something that JSON cannot hold")

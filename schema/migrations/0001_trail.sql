@@ -1,0 +1,206 @@
+-- The tables behind the audit views. They are Postbell's to change; the views are the contract.
+
+CREATE TABLE postbell.sources (
+    topic         text PRIMARY KEY,
+    registered_at timestamptz NOT NULL DEFAULT now(),
+    end_offsets   jsonb NOT NULL  -- by partition, at registration: what lies before is history
+);
+
+CREATE TABLE postbell.templates (
+    version    text PRIMARY KEY,
+    source     json NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE postbell.recipients (
+    id         text COLLATE "C" PRIMARY KEY,
+    name       text,
+    email      text,
+    phone      text,
+    locale     text,
+    timezone   text,
+    active     boolean NOT NULL,
+    attributes jsonb NOT NULL,
+    updated_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX ON postbell.recipients (id) WHERE NOT active;  -- keeps the worker's last look small
+
+-- No foreign key: an opt-out may arrive before its recipient, and outlives them.
+CREATE TABLE postbell.preferences (
+    recipient_id text COLLATE "C" NOT NULL,
+    channel      text NOT NULL,
+    enabled      boolean NOT NULL,
+    changed_at   timestamptz NOT NULL,
+    PRIMARY KEY (recipient_id, channel)
+);
+
+CREATE TABLE postbell.consent (
+    recipient_id text COLLATE "C" NOT NULL,
+    channel      text NOT NULL,
+    enabled      boolean NOT NULL,
+    changed_at   timestamptz NOT NULL,
+    origin       text NOT NULL,
+    recorded_at  timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX ON postbell.consent (recipient_id, changed_at);
+
+-- Partitioned by hash, not by day: an identity must be unique across days.
+CREATE TABLE postbell.inbox (
+    identity    uuid PRIMARY KEY,
+    fingerprint text NOT NULL,  -- a keyed hash of the content
+    first_seen  bigint NOT NULL  -- milliseconds since the epoch
+) PARTITION BY HASH (identity);
+CREATE INDEX ON postbell.inbox (first_seen);
+
+DO $$
+BEGIN
+    FOR part IN 0..7 LOOP
+        EXECUTE format(
+            'CREATE TABLE postbell.inbox_%1$s PARTITION OF postbell.inbox'
+            ' FOR VALUES WITH (MODULUS 8, REMAINDER %1$s)', part);
+    END LOOP;
+END $$;
+
+-- Ids begin with their millisecond, so a range of ids is a range of time.
+CREATE TABLE postbell.events (
+    id              uuid PRIMARY KEY,
+    received_at     timestamptz NOT NULL,
+    occurred_at     timestamptz NOT NULL,
+    kafka_offset    bigint NOT NULL,
+    kafka_partition integer NOT NULL,
+    topic           text NOT NULL,
+    source          text,
+    source_id       text COLLATE "C",
+    type            text,
+    recipient_id    text COLLATE "C",
+    correlation_id  text COLLATE "C" NOT NULL,
+    traceparent     text,
+    outcome         text NOT NULL,
+    reason          text,
+    detail          text,
+    data            json,  -- of routed events only, and without secret fields
+    options         json
+) PARTITION BY RANGE (id);
+CREATE INDEX ON postbell.events (source_id);
+CREATE INDEX ON postbell.events (correlation_id);
+CREATE INDEX ON postbell.events (recipient_id) WHERE outcome <> 'routed';
+
+-- Encrypted and short-lived: a routed event's secret fields, or the whole record of any other event.
+CREATE TABLE postbell.sealed (
+    event_id   uuid PRIMARY KEY,
+    content    text NOT NULL,
+    keep_until timestamptz  -- null: for as long as a notification can need it
+);
+CREATE INDEX ON postbell.sealed (keep_until);
+
+CREATE TABLE postbell.notifications (
+    id               uuid PRIMARY KEY,
+    event_id         uuid NOT NULL,
+    created_at       timestamptz NOT NULL,
+    updated_at       timestamptz NOT NULL,
+    expires_at       timestamptz NOT NULL,
+    sent_at          timestamptz,
+    delivered_at     timestamptz,
+    attempt          integer NOT NULL DEFAULT 1,
+    failures         integer NOT NULL DEFAULT 0,
+    rule             text NOT NULL,
+    recipient_id     text COLLATE "C" NOT NULL,
+    channel          text NOT NULL,
+    priority         text NOT NULL,
+    state            text NOT NULL,
+    reason           text,
+    detail           text,
+    provider         text,
+    template_version text,
+    address          text,
+    profile          json
+) PARTITION BY RANGE (id);
+CREATE INDEX ON postbell.notifications (event_id);
+CREATE INDEX ON postbell.notifications (recipient_id);
+CREATE INDEX ON postbell.notifications (updated_at) WHERE state IN ('scheduled', 'queued', 'retrying');
+
+-- Append-only and free of personal data. A row with an outcome is a provider call.
+CREATE TABLE postbell.history (
+    notification_id uuid NOT NULL,
+    at              timestamptz NOT NULL,
+    due_at          timestamptz,
+    attempt         integer NOT NULL,
+    seconds         real,
+    state           text,  -- null when a call's outcome came too late to change the state
+    reason          text,
+    detail          text,
+    outcome         text,
+    provider        text,
+    message_id      text,
+    UNIQUE (notification_id, attempt, outcome)
+) PARTITION BY RANGE (notification_id);
+
+CREATE TABLE postbell.receipts (
+    notification_id uuid NOT NULL,
+    received_at     timestamptz NOT NULL DEFAULT now(),
+    reported_at     timestamptz,
+    provider        text NOT NULL,
+    receipt_id      text NOT NULL,
+    status          text NOT NULL,
+    detail          text,
+    PRIMARY KEY (notification_id, provider, receipt_id)
+) PARTITION BY RANGE (notification_id);
+
+CREATE TABLE postbell.timers (
+    kind    text NOT NULL,
+    key     text COLLATE "C" NOT NULL,
+    attempt integer NOT NULL DEFAULT 0,
+    tier    text NOT NULL,
+    due_at  timestamptz NOT NULL,
+    stop_id bigint,
+    PRIMARY KEY (kind, key)
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX ON postbell.timers (tier, due_at);
+CREATE INDEX ON postbell.timers (stop_id) WHERE stop_id IS NOT NULL;
+
+-- A stop covers what its scope and key name, narrowed by whichever other columns are set.
+CREATE TABLE postbell.stops (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    effect     text NOT NULL CHECK (effect IN ('pause', 'cancel')),
+    scope      text NOT NULL,
+    key        text COLLATE "C" NOT NULL,
+    rule       text,
+    source     text,
+    channel    text,
+    since      timestamptz,
+    until      timestamptz,
+    actor      text NOT NULL,
+    note       text,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    lifted_at  timestamptz,
+    lifted_by  text
+);
+CREATE INDEX ON postbell.stops (key) WHERE lifted_at IS NULL;
+CREATE INDEX ON postbell.stops (lifted_at) WHERE lifted_at IS NOT NULL;
+
+CREATE FUNCTION postbell.first_id_at(moment timestamptz) RETURNS uuid
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN rpad(lpad(to_hex(greatest(0, floor(extract(epoch FROM moment - 'epoch') * 1000))::bigint), 12, '0'), 32, '0')::uuid;
+
+-- ATTACH, unlike CREATE ... PARTITION OF, blocks neither readers nor writers.
+CREATE FUNCTION postbell.make_partitions(moment timestamptz, days_ahead integer) RETURNS void
+LANGUAGE plpgsql SET timezone = 'UTC' AS $$
+DECLARE
+    day timestamptz;
+    parent text;
+    child text;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('postbell.partitions'));
+    FOR ahead IN 0..days_ahead LOOP
+        day := date_trunc('day', moment) + make_interval(days => ahead);
+        FOREACH parent IN ARRAY ARRAY['events', 'notifications', 'history', 'receipts'] LOOP
+            child := parent || to_char(day, '_YYYYMMDD');
+            CONTINUE WHEN EXISTS (
+                SELECT FROM pg_class WHERE relname = child AND relnamespace = 'postbell'::regnamespace);
+            EXECUTE format('CREATE TABLE postbell.%I (LIKE postbell.%I)', child, parent);
+            EXECUTE format(
+                'ALTER TABLE postbell.%I ATTACH PARTITION postbell.%I FOR VALUES FROM (%L) TO (%L)',
+                parent, child, postbell.first_id_at(day), postbell.first_id_at(day + interval '1 day'));
+        END LOOP;
+    END LOOP;
+END $$;

@@ -1,0 +1,54 @@
+-- What auditors read: no payloads, and addresses masked.
+
+CREATE SCHEMA audit;
+
+CREATE FUNCTION audit.mask(address text) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE
+    WHEN strpos(address, '@') > 0 THEN left(address, 1) || '***@' || split_part(address, '@', -1)
+    ELSE left(address, 2) || '***' || right(address, 3)
+END;
+
+CREATE VIEW audit.events AS
+SELECT id AS event_id, source_id AS event_source_id, source, type AS event_type, recipient_id,
+       correlation_id, outcome, reason, detail, occurred_at, received_at,
+       topic, kafka_partition, kafka_offset, traceparent
+FROM postbell.events;
+
+CREATE VIEW audit.notifications AS
+SELECT n.id AS notification_id, n.event_id, e.source_id AS event_source_id, e.source, e.type AS event_type,
+       e.correlation_id, n.rule, nullif(n.recipient_id, '') AS recipient_id, n.channel, n.priority,
+       n.state AS delivery_state, n.reason, n.detail, n.provider, audit.mask(n.address) AS address,
+       n.template_version, e.occurred_at, n.created_at, n.updated_at, n.expires_at, n.sent_at,
+       n.delivered_at, e.traceparent
+FROM postbell.notifications n
+LEFT JOIN postbell.events e ON e.id = n.event_id;
+
+CREATE VIEW audit.attempts AS
+SELECT notification_id, attempt, provider, outcome, detail, message_id AS provider_message_id,
+       at AS called_at, seconds
+FROM postbell.history
+WHERE outcome IS NOT NULL;
+
+CREATE VIEW audit.changes AS
+SELECT notification_id, at AS changed_at, state AS delivery_state, reason, detail, due_at
+FROM postbell.history
+WHERE state IS NOT NULL;
+
+CREATE VIEW audit.receipts AS
+SELECT notification_id, provider, receipt_id, status, detail, reported_at, received_at
+FROM postbell.receipts;
+
+CREATE VIEW audit.consent AS
+SELECT recipient_id, nullif(channel, '') AS channel, enabled, changed_at, origin, recorded_at
+FROM postbell.consent;
+
+CREATE VIEW audit.stops AS
+SELECT id AS stop_id, effect, scope, nullif(key, '') AS key, rule, source, channel, since, until,
+       actor, note, created_at, lifted_at, lifted_by
+FROM postbell.stops;
+
+CREATE VIEW audit.templates AS
+SELECT version AS template_version, source->>'name' AS name, source->>'locale' AS locale,
+       source->>'channel' AS channel, source->'parts' AS parts, created_at
+FROM postbell.templates;

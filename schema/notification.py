@@ -1,0 +1,91 @@
+"""A notification, the envelope it travels in, and the changes that are made to it.
+
+Times are seconds since the epoch.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct
+
+from .states import Outcome, Reason, State
+
+MAX_ENVELOPE_ITEMS = 100
+NO_JSON = Raw(b"{}")
+
+
+class Origin(Struct, omit_defaults=True, gc=False):
+    """The event behind a notification."""
+
+    id: str
+    type: str
+    source: str
+    topic: str
+    occurred_at: float
+    correlation_id: str
+    source_id: str | None = None
+    user_id: str | None = None
+    data: Raw = NO_JSON  # without its secret fields
+    sealed: str | None = None  # those fields, encrypted
+    traceparent: str | None = None
+
+
+class Notification(Struct, omit_defaults=True, gc=False):
+    """One message to one recipient on one channel, with all that a worker needs to send it."""
+
+    id: str
+    event: Origin
+    rule: str
+    recipient_id: str
+    channel: str
+    priority: str
+    expires_at: float
+    address: str | None = None
+    template_version: str | None = None
+    profile: Raw = NO_JSON  # the recipient as the template sees them
+    attempt: int = 1  # numbers the next provider call; never reused
+    failures: int = 0  # the calls that count against the tier's retry list
+
+
+class Envelope(Struct):
+    """One RabbitMQ message: notifications that share a routing key."""
+
+    version: Literal[1]
+    published_at: float
+    ledger_epoch: str  # tells a worker whether the send ledger has been intact since
+    replayed: bool  # an earlier copy may exist
+    notifications: Annotated[list[Notification], Meta(min_length=1, max_length=MAX_ENVELOPE_ITEMS)]
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The state that a notification should be in, and why."""
+
+    state: State
+    reason: Reason | None = None
+    detail: str | None = None  # never an address, content or a secret
+    due_at: float | None = None  # sets the timer that picks it up again
+    stop_id: int | None = None  # the pause whose end brings that timer forward
+
+
+GO = Verdict(State.QUEUED)
+
+
+class Call(Struct, omit_defaults=True, gc=False):
+    """One provider call and how it ended."""
+
+    outcome: Outcome
+    provider: str | None
+    called_at: float
+    seconds: float | None = None
+    message_id: str | None = None
+    detail: str | None = None
+    retry_after: float | None = None
+
+
+class Move(Struct, gc=False):
+    """A request to change a notification's state. It counts only if `attempt` is still current."""
+
+    notification: Notification
+    verdict: Verdict
+    call: Call | None = None
+    repin: bool = False  # store the notification's address, template, profile and expiry anew
+    replay: bool = False

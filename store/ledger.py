@@ -1,0 +1,62 @@
+"""The send ledger in Redis. It decides which worker makes a call, and remembers how the call ended."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from ..schema.notification import Call, Notification
+from .redis import Redis
+
+LIFETIME = 24 * 3600
+
+
+class Claim(NamedTuple):
+    made_at: float
+    lease_end: float
+    provider: str
+
+
+class Reading(NamedTuple):
+    epoch: str  # changes whenever entries may have been lost; it is the time of that, as text
+    now: float  # on Redis's clock, as are the times of a claim
+    entries: list[Claim | Call | None]
+
+
+def _key(notification: Notification) -> str:
+    return f"{notification.id}:{notification.attempt}"
+
+
+def _entry(stored: str | None) -> Claim | Call | None:
+    if not stored:
+        return None
+    if stored.startswith("{"):
+        return msgspec.json.decode(stored, type=Call)
+    _owner, made_at, lease_end, provider = stored.split()
+    return Claim(float(made_at), float(lease_end), provider)
+
+
+class Ledger:
+    def __init__(self, redis: Redis) -> None:
+        self._redis = redis
+
+    async def read(self, notifications: Iterable[Notification] = ()) -> Reading:
+        return await self._run(read=[_key(notification) for notification in notifications])
+
+    async def claim(self, epoch: str, claims: Iterable[tuple[Notification, str, str, float]]) -> Reading:
+        """Claim each (notification, owner, provider, lease). No entry in the reading means that it is ours.
+
+        Nothing is claimed if the epoch has changed.
+        """
+        return await self._run(epoch=epoch, claim=[(_key(claim[0]), *claim[1:]) for claim in claims])
+
+    async def release(self, claims: Iterable[tuple[Notification, str]]) -> None:
+        """Give up each (notification, owner) whose call was never started."""
+        await self._run(release={_key(notification): owner for notification, owner in claims})
+
+    async def settle(self, calls: Iterable[tuple[Notification, Call]]) -> None:
+        await self._run(settle={_key(sent): msgspec.json.encode(call).decode() for sent, call in calls})
+
+    async def _run(self, **request: object) -> Reading:
+        epoch, now, entries = await self._redis.run("ledger", lifetime=LIFETIME, **request)
+        return Reading(epoch, now, [_entry(stored) for stored in entries])

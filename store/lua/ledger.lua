@@ -1,0 +1,40 @@
+-- The send ledger: for each (notification, attempt), a worker's claim and then the call's outcome.
+
+-- The epoch is the time since which nothing can have been lost. It starts anew when Redis is emptied,
+-- and also when it restarts or fails over, since it may then have come back with older data.
+local info = redis.call('INFO', 'server', 'replication')
+local server = info:match('run_id:(%x+)') .. info:match('master_replid:(%x+)')
+local known = redis.call('HMGET', prefix .. 'epoch', 'server', 'since')
+local epoch = known[2]
+if known[1] ~= server then
+    epoch = string.format('%.6f', now)
+    redis.call('HSET', prefix .. 'epoch', 'server', server, 'since', epoch)
+end
+
+local function held_by(entry, owner)
+    return entry and entry:sub(1, #owner + 1) == owner .. ' '
+end
+
+local found = {}
+for index, key in ipairs(request.read or {}) do
+    found[index] = redis.call('GET', prefix .. key)
+end
+
+-- Claims were vetted against one epoch, and are void in any other.
+for index, claim in ipairs(request.epoch == epoch and request.claim or {}) do
+    local key, owner, provider, lease = prefix .. claim[1], claim[2], claim[3], claim[4]
+    local entry = string.format('%s %.3f %.3f %s', owner, now, now + lease, provider)
+    found[index] = redis.call('SET', key, entry, 'NX', 'GET', 'EX', request.lifetime)
+end
+
+for key, owner in pairs(request.release or {}) do
+    if held_by(redis.call('GET', prefix .. key), owner) then
+        redis.call('DEL', prefix .. key)
+    end
+end
+
+for key, outcome in pairs(request.settle or {}) do
+    redis.call('SET', prefix .. key, outcome, 'EX', request.lifetime)
+end
+
+return string.format('["%s",%.6f,%s]', epoch, now, list(found))

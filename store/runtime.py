@@ -1,0 +1,56 @@
+"""What every role works with: the project, the four servers and the keys. It connects on first use."""
+
+import asyncio
+import time
+from typing import Self
+
+from ..config.environment import Environment
+from ..config.project import Project
+from ..config.units import DAY
+from .breakers import Breakers
+from .broker import Broker
+from .database import Database
+from .kafka import Kafka
+from .keyring import Keyring
+from .ledger import Ledger
+from .migrations import make_partitions
+from .outage import Patience
+from .redis import Redis
+from .trail import save_templates
+
+
+class Runtime:
+    def __init__(self, project: Project, environment: Environment, patience: float | None = None) -> None:
+        """`patience` is how long a server that is down is waited for. The default is without end."""
+        self.project = project
+        self.patiently = Patience(patience)
+        self.stopping = self.patiently.stopping
+        self.keyring = Keyring(
+            [
+                environment.secret_key.get_secret_value(),
+                *environment.old_secret_keys.get_secret_value().split(),
+            ]
+        )
+        self.database = Database(environment.database_url.get_secret_value())
+        self.redis = Redis(environment.redis_url.get_secret_value(), project.settings.namespace)
+        self.broker = Broker(environment.amqp_url.get_secret_value(), project)
+        self.kafka = Kafka(environment)
+        self.ledger = Ledger(self.redis)
+        self.breakers = Breakers(self.redis)
+        self._prepared: tuple[Project, float] | None = None
+
+    async def prepare(self, project: Project) -> None:
+        """Store the partitions and templates that new rows will name. No role relies on another for this."""
+        now = time.time()
+        if self._prepared != (project, now // DAY):
+            await make_partitions(self.database, now)
+            await save_templates(self.database, project.templates)
+            self._prepared = (project, now // DAY)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(
+            self.database.close(), self.redis.close(), self.broker.close(), self.kafka.close()
+        )

@@ -1,0 +1,41 @@
+-- name: find_events
+-- The latest events that an id of any kind leads to.
+SELECT * FROM audit.events WHERE event_id = ANY(ARRAY(
+    (SELECT id FROM postbell.events WHERE id = %(uuid)s::uuid)
+    UNION (SELECT event_id FROM postbell.notifications WHERE id = %(uuid)s::uuid)
+    UNION (SELECT id FROM postbell.events WHERE source_id = %(id)s ORDER BY received_at DESC LIMIT %(limit)s)
+    UNION (SELECT id FROM postbell.events WHERE correlation_id = %(id)s ORDER BY received_at DESC LIMIT %(limit)s)
+    UNION (SELECT id FROM postbell.events WHERE recipient_id = %(id)s AND outcome <> 'routed'
+           ORDER BY received_at DESC LIMIT %(limit)s)
+    UNION (SELECT event_id FROM postbell.notifications WHERE recipient_id = %(id)s
+           ORDER BY created_at DESC LIMIT %(limit)s)))
+ORDER BY received_at DESC, kafka_offset DESC LIMIT %(limit)s;
+
+-- name: find_notifications
+-- Asked about an event, all of its notifications; about a recipient or a notification, only theirs.
+SELECT * FROM audit.notifications WHERE notification_id = ANY(ARRAY(
+    (SELECT id FROM postbell.notifications WHERE id = %(uuid)s::uuid)
+    UNION (SELECT id FROM postbell.notifications WHERE recipient_id = %(id)s AND event_id = ANY(%(events)s::uuid[]))
+    UNION (SELECT id FROM postbell.notifications WHERE event_id = ANY(%(whole_events)s::uuid[]) LIMIT %(limit)s)))
+ORDER BY rule, recipient_id, channel;
+
+-- name: history
+SELECT notification_id, at, attempt, state, reason, detail, due_at, outcome, provider, message_id
+FROM postbell.history WHERE notification_id = ANY(%(ids)s::uuid[]) ORDER BY at, attempt;
+
+-- name: consent
+SELECT * FROM (SELECT * FROM audit.consent WHERE recipient_id = %(id)s ORDER BY changed_at DESC LIMIT %(limit)s) latest
+ORDER BY changed_at;
+
+-- name: event_counts
+SELECT outcome, reason, count(*) FROM postbell.events
+WHERE id >= postbell.first_id_at(to_timestamp(%(since)s)) GROUP BY 1, 2 ORDER BY 1 DESC, 2;
+
+-- name: notification_counts
+-- Those made since then, and older ones that are still unfinished.
+SELECT channel, priority, state, reason, count(*) FROM (
+    SELECT * FROM postbell.notifications WHERE id >= postbell.first_id_at(to_timestamp(%(since)s))
+    UNION ALL
+    SELECT * FROM postbell.notifications
+    WHERE id < postbell.first_id_at(to_timestamp(%(since)s)) AND state IN ('scheduled', 'queued', 'retrying')
+) n GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4;

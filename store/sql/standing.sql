@@ -1,0 +1,19 @@
+-- name: look
+-- All that can stop a batch, in one round trip. The router also asks for the profiles.
+WITH wanted AS (SELECT ARRAY(SELECT json_array_elements_text(%(recipients)s)) AS ids)
+SELECT json_build_object(
+    'profiles', (
+        SELECT coalesce(json_object_agg(id, json_strip_nulls(json_build_object(
+            'id', id, 'name', name, 'email', email, 'phone', phone, 'locale', locale, 'timezone', timezone,
+            'attributes', nullif(attributes, '{}')))), '{}')
+        FROM postbell.recipients WHERE %(profiles)s AND id = ANY((SELECT ids FROM wanted)::text[])),
+    'inactive', ARRAY(
+        SELECT id FROM postbell.recipients WHERE NOT active AND id = ANY((SELECT ids FROM wanted)::text[])),
+    'preferences', ARRAY(
+        SELECT p FROM postbell.preferences p WHERE recipient_id = ANY((SELECT ids FROM wanted)::text[])),
+    'stops', ARRAY(
+        SELECT json_build_object(
+            'id', id, 'effect', effect, 'scope', scope, 'key', key, 'rule', rule, 'source', source,
+            'channel', channel, 'since', date_part('epoch', since), 'until', date_part('epoch', until))
+        FROM postbell.stops WHERE lifted_at IS NULL AND key = '' ORDER BY id)
+)::text;

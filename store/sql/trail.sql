@@ -1,0 +1,90 @@
+-- name: write_events
+WITH event AS (
+    SELECT * FROM json_to_recordset(%(events)s) AS (
+        id uuid, occurred_at float8, topic text, partition int, "offset" bigint, source text, source_id text,
+        type text, recipient_id text, correlation_id text, traceparent text, outcome text, reason text,
+        detail text, data json, options json, sealed text, keep_until float8)
+), kept AS (
+    INSERT INTO postbell.sealed (event_id, content, keep_until)
+    SELECT id, sealed, to_timestamp(keep_until) FROM event WHERE sealed IS NOT NULL
+)
+INSERT INTO postbell.events (
+    id, received_at, occurred_at, topic, kafka_partition, kafka_offset, source, source_id, type,
+    recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options)
+SELECT id, now(), to_timestamp(occurred_at), topic, partition, "offset", source, source_id, type,
+       recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options
+FROM event;
+
+-- name: write_notifications
+-- Starting out as queued is the usual case, and needs no row of history.
+WITH new AS (
+    SELECT * FROM json_to_recordset(%(notifications)s) AS (
+        id uuid, event_id uuid, rule text, recipient_id text, channel text, priority text, expires_at float8,
+        address text, template_version text, profile json, state text, reason text, detail text,
+        due_at float8, stop_id bigint)
+), noted AS (
+    INSERT INTO postbell.history (notification_id, at, attempt, state, reason, detail, due_at)
+    SELECT id, now(), 1, state, reason, detail, to_timestamp(due_at) FROM new WHERE state <> 'queued'
+), timed AS (
+    INSERT INTO postbell.timers (kind, key, attempt, tier, due_at, stop_id)
+    SELECT 'send', id, 1, priority, to_timestamp(due_at), stop_id FROM new WHERE due_at IS NOT NULL
+)
+INSERT INTO postbell.notifications (
+    id, event_id, created_at, updated_at, expires_at, rule, recipient_id, channel, priority,
+    state, reason, detail, template_version, address, profile)
+SELECT id, event_id, now(), now(), to_timestamp(expires_at), rule, recipient_id, channel, priority,
+       state, reason, detail, template_version, address, profile
+FROM new;
+
+-- name: load
+-- The notifications with what an envelope needs of their events. The lateral join keeps it to index probes.
+SELECT coalesce(json_agg(found), '[]')::text FROM (
+    SELECT n.state, n.reason, e.options, json_build_object(
+        'id', n.id, 'rule', n.rule, 'recipient_id', n.recipient_id, 'channel', n.channel,
+        'priority', n.priority, 'expires_at', date_part('epoch', n.expires_at), 'address', n.address,
+        'template_version', n.template_version, 'profile', coalesce(n.profile, '{}'),
+        'attempt', n.attempt, 'failures', n.failures,
+        'event', json_build_object(
+            'id', e.id, 'type', e.type, 'source', e.source, 'topic', e.topic, 'source_id', e.source_id,
+            'occurred_at', date_part('epoch', e.occurred_at), 'correlation_id', e.correlation_id,
+            'data', coalesce(e.data, '{}'), 'traceparent', e.traceparent, 'user_id', e.recipient_id,
+            'sealed', (SELECT content FROM postbell.sealed WHERE event_id = e.id))) AS notification
+    FROM postbell.notifications n,
+         LATERAL (SELECT * FROM postbell.events WHERE id = n.event_id LIMIT 1) e
+    WHERE n.id = ANY(%(ids)s::uuid[])
+) found;
+
+-- name: queued_of_events
+-- A notification's id starts with the same millisecond as its event's, which picks the partitions.
+SELECT id::text FROM postbell.notifications
+WHERE event_id = ANY(%(events)s::uuid[]) AND state = 'queued'
+  AND id BETWEEN (left(%(first)s, 14) || '0000-0000-000000000000')::uuid
+             AND (left(%(last)s, 14) || 'ffff-ffff-ffffffffffff')::uuid;
+
+-- name: progress
+SELECT id::text, state, attempt FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]);
+
+-- name: purge_sealed
+-- Secret fields stay while a notification is unfinished, or dead and still young enough to replay.
+WITH purged AS (
+    DELETE FROM postbell.sealed WHERE event_id = ANY(ARRAY(
+        (SELECT event_id FROM postbell.sealed WHERE keep_until < now() LIMIT %(limit)s)
+        UNION ALL
+        (SELECT event_id FROM postbell.sealed s WHERE keep_until IS NULL AND NOT EXISTS (
+            SELECT FROM postbell.notifications n
+            WHERE n.event_id = s.event_id AND n.id >= (left(s.event_id::text, 14) || '0000-0000-000000000000')::uuid
+              AND (n.state IN ('scheduled', 'queued', 'retrying') OR n.state = 'dead' AND n.expires_at > now())
+            OFFSET 0)
+         LIMIT %(limit)s)))
+    RETURNING 1
+)
+SELECT count(*) FROM purged;
+
+-- name: save_templates
+INSERT INTO postbell.templates (version, source)
+SELECT key, value FROM json_each(%(templates)s) ORDER BY key
+ON CONFLICT DO NOTHING;
+
+-- name: load_templates
+SELECT coalesce(json_object_agg(version, source), '{}')::text FROM postbell.templates
+WHERE version = ANY(ARRAY(SELECT json_array_elements_text(%(versions)s)));

@@ -1,0 +1,47 @@
+-- name: transition
+-- A move counts if it is legal and about the current attempt. An acceptance counts whatever the attempt,
+-- and every call is kept in history, once, even when it changes nothing.
+WITH move AS (
+    SELECT * FROM json_to_recordset(%(moves)s) AS (
+        id uuid, attempt int, failures int, state text, reason text, detail text, due_at float8,
+        stop_id bigint, replay bool, pins json,
+        outcome text, provider text, called_at float8, seconds real, message_id text, call_detail text)
+), moved AS (
+    UPDATE postbell.notifications n SET
+        state = m.state,
+        reason = m.reason,
+        detail = m.detail,
+        updated_at = now(),
+        attempt = CASE WHEN m.outcome IS NOT NULL OR m.replay THEN greatest(n.attempt, m.attempt + 1) ELSE n.attempt END,
+        failures = m.failures,
+        provider = coalesce(m.provider, n.provider),
+        sent_at = CASE WHEN m.state = 'sent' THEN to_timestamp(m.called_at + m.seconds) ELSE n.sent_at END,
+        delivered_at = CASE WHEN m.state = 'delivered' THEN now() ELSE n.delivered_at END,
+        priority = coalesce(m.pins->>'priority', n.priority),
+        expires_at = coalesce(to_timestamp((m.pins->>'expires_at')::float8), n.expires_at),
+        template_version = coalesce(m.pins->>'template_version', n.template_version),
+        address = CASE WHEN m.pins IS NULL THEN n.address ELSE m.pins->>'address' END,
+        profile = coalesce(m.pins->'profile', n.profile)
+    FROM move m
+    WHERE n.id = m.id AND n.id = ANY(%(ids)s::uuid[])
+      AND n.state || '>' || m.state = ANY(%(legal)s::text[])
+      AND (n.attempt = m.attempt OR m.outcome = 'accepted')
+      AND (n.state = ANY(%(unfinished)s::text[]) OR m.state <> ALL(%(unfinished)s::text[]) OR m.replay)
+    RETURNING n.id, n.attempt, n.priority, m.due_at, m.stop_id
+), noted AS (
+    INSERT INTO postbell.history (
+        notification_id, at, attempt, state, reason, detail, due_at, outcome, provider, seconds, message_id)
+    SELECT m.id, coalesce(to_timestamp(m.called_at), now()), m.attempt,
+           CASE WHEN counted THEN m.state END, CASE WHEN counted THEN m.reason END,
+           coalesce(m.call_detail, m.detail), CASE WHEN counted THEN to_timestamp(m.due_at) END,
+           m.outcome, m.provider, m.seconds, m.message_id
+    FROM (SELECT *, id IN (SELECT id FROM moved) AS counted FROM move) m
+    WHERE m.outcome IS NOT NULL OR counted AND (m.state <> 'queued' OR m.replay)
+    ON CONFLICT DO NOTHING
+), timed AS (
+    INSERT INTO postbell.timers (kind, key, attempt, tier, due_at, stop_id)
+    SELECT 'send', id, attempt, priority, to_timestamp(due_at), stop_id FROM moved WHERE due_at IS NOT NULL
+    ON CONFLICT (kind, key) DO UPDATE
+    SET attempt = excluded.attempt, tier = excluded.tier, due_at = excluded.due_at, stop_id = excluded.stop_id
+)
+SELECT coalesce(json_agg(id), '[]')::text FROM moved;

@@ -1,0 +1,46 @@
+"""The one table of things to do later. Nothing waits in a process's memory."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .database import Sql, queries
+
+_SQL = queries("timers")
+SEND = "send"  # its key is a notification's id; transitions set these
+
+
+class Timer(NamedTuple):
+    kind: str
+    key: str
+    attempt: int
+    leased_until: str
+
+
+async def next_due(sql: Sql) -> dict[str, float]:
+    """By tier, the seconds until its first timer: negative when that is late."""
+    return dict(await sql.rows(_SQL["next_due"]))
+
+
+async def lease(sql: Sql, tier: str, limit: int, seconds: float) -> list[Timer]:
+    return [Timer(*row) for row in await sql.rows(_SQL["lease"], tier=tier, limit=limit, lease=seconds)]
+
+
+async def finish(sql: Sql, timers: list[Timer]) -> None:
+    """Delete timers of one kind from one lease."""
+    keys = [timer.key for timer in timers]
+    await sql.rows(_SQL["finish"], kind=timers[0].kind, keys=keys, leased_until=timers[0].leased_until)
+
+
+async def set_timers(sql: Sql, kind: str, keys: Iterable[str], tier: str, delay: float = 0) -> None:
+    await sql.rows(_SQL["set"], kind=kind, keys=list(keys), tier=tier, delay=delay)
+
+
+async def wake_unpaused(sql: Sql, limit: int) -> int:
+    woken: int = await sql.value(_SQL["wake_unpaused"], limit=limit)
+    return woken
+
+
+async def adopt_orphans(sql: Sql, age: float, backlogged: list[str], limit: int) -> int:
+    """`backlogged` are the routing keys whose queues still hold messages."""
+    adopted: int = await sql.value(_SQL["adopt_orphans"], age=age, backlogged=backlogged, limit=limit)
+    return adopted

@@ -1,0 +1,114 @@
+"""Writes events and new notifications into the trail, and reads notifications back."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from ..config.templates import MessageTemplate, TemplateSource
+from ..schema.notification import Move, Notification
+from ..schema.states import EventOutcome, EventReason, Reason, State
+from .database import Sql, queries, uuids
+
+_SQL = queries("trail")
+
+
+class EventRow(Struct, omit_defaults=True, gc=False):
+    id: str
+    occurred_at: float
+    topic: str
+    partition: int
+    offset: int
+    correlation_id: str
+    outcome: EventOutcome
+    traceparent: str | None = None
+    source: str | None = None
+    source_id: str | None = None
+    type: str | None = None
+    recipient_id: str | None = None
+    reason: EventReason | None = None
+    detail: str | None = None
+    data: Raw | None = None
+    options: dict[str, Any] | None = None
+    sealed: str | None = None
+    keep_until: float | None = None
+
+
+class Stored(Struct, gc=False):
+    """A notification as the trail has it, with enough of its event to decide on it again."""
+
+    notification: Notification
+    state: State
+    reason: Reason | None
+    options: dict[str, Any] | None
+
+
+async def write_events(sql: Sql, events: list[EventRow]) -> None:
+    if events:
+        await sql.rows(_SQL["write_events"], events=events)
+
+
+async def write_notifications(sql: Sql, moves: Iterable[Move]) -> None:
+    """Each move gives a new notification its first state."""
+    rows = [
+        {
+            "id": (notification := move.notification).id,
+            "event_id": notification.event.id,
+            "rule": notification.rule,
+            "recipient_id": notification.recipient_id,
+            "channel": notification.channel,
+            **pins(notification),
+            **verdict_fields(move),
+        }
+        for move in moves
+    ]
+    if rows:
+        await sql.rows(_SQL["write_notifications"], notifications=rows)
+
+
+def pins(notification: Notification) -> dict[str, object]:
+    return {
+        "priority": notification.priority,
+        "expires_at": notification.expires_at,
+        "address": notification.address,
+        "template_version": notification.template_version,
+        "profile": notification.profile,
+    }
+
+
+def verdict_fields(move: Move) -> dict[str, object]:
+    verdict = move.verdict
+    if verdict.reason is None and verdict.due_at is None:
+        return {"state": verdict.state}
+    return {name: getattr(verdict, name) for name in verdict.__struct_fields__}
+
+
+async def load(sql: Sql, ids: Collection[str]) -> list[Stored]:
+    return await sql.decode(list[Stored], _SQL["load"], ids=uuids(ids)) if ids else []
+
+
+async def queued_of_events(sql: Sql, events: Collection[str]) -> list[Notification]:
+    if not events:
+        return []
+    rows = await sql.rows(_SQL["queued_of_events"], events=uuids(events), first=min(events), last=max(events))
+    return [stored.notification for stored in await load(sql, [row[0] for row in rows])]
+
+
+async def progress(sql: Sql, ids: Iterable[str]) -> dict[str, tuple[State, int]]:
+    """Each notification's state and the number of its next attempt."""
+    return {row[0]: (State(row[1]), row[2]) for row in await sql.rows(_SQL["progress"], ids=uuids(ids))}
+
+
+async def purge_sealed(sql: Sql, limit: int) -> int:
+    purged: int = await sql.value(_SQL["purge_sealed"], limit=limit)
+    return purged
+
+
+async def save_templates(sql: Sql, templates: Iterable[MessageTemplate]) -> None:
+    await sql.rows(
+        _SQL["save_templates"], templates={template.version: template.source for template in templates}
+    )
+
+
+async def load_templates(sql: Sql, versions: Iterable[str]) -> dict[str, TemplateSource]:
+    return await sql.decode(dict[str, TemplateSource], _SQL["load_templates"], versions=list(versions))

@@ -1,0 +1,40 @@
+import pytest
+
+from postbell.sandbox.sandbox import Sandbox
+from postbell.telemetry.logs import configure_logs
+
+from .harness import Shop
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory, pytestconfig):
+    """Real Kafka, RabbitMQ, PostgreSQL and Redis, and the simulators, for the whole run."""
+    capture = pytestconfig.pluginmanager.getplugin("capturemanager")
+
+    quiet = False  # the first start may download for a while, so it shows its progress
+
+    def report(line):
+        if not quiet:
+            with capture.global_and_fixture_disabled():
+                print(line)  # noqa: T201
+
+    sandbox = Sandbox(tmp_path_factory.mktemp("sandbox"), report)
+    try:
+        sandbox.env = sandbox.up()
+        quiet = True
+        yield sandbox
+    finally:
+        sandbox.down()
+
+
+@pytest.fixture
+def apache_kafka(sandbox):
+    if sandbox.env["SANDBOX_KAFKA"] != "apache":
+        pytest.skip("needs Apache Kafka, which could not be downloaded")
+
+
+@pytest.fixture
+async def shop(sandbox, tmp_path):
+    configure_logs("warning")
+    async with Shop(sandbox.env, tmp_path) as shop:
+        yield shop

@@ -1,0 +1,93 @@
+"""The shared mechanisms: migrations, partitions, transitions and timers."""
+
+import asyncio
+import re
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from postbell.cli.serve import Roles
+from postbell.config.units import DAY
+from postbell.schema.notification import GO, Call, Move, Verdict
+from postbell.schema.states import EventReason, Outcome, Reason, State
+from postbell.store import timers
+from postbell.store.migrations import apply_migrations, make_partitions
+from postbell.store.transitions import transition
+
+from .harness import eventually, shipped
+
+
+def partitions(shop):
+    return len(shop.sql("SELECT FROM pg_inherits WHERE inhparent = 'postbell.notifications'::regclass"))
+
+
+async def test_concurrent_migrations_apply_each_file_once(shop):
+    runs = await asyncio.gather(*(apply_migrations(shop.new_runtime().database) for _ in range(3)))
+    assert sorted(map(bool, runs)) == [False, False, True]
+
+
+@pytest.mark.parametrize("roles", [Roles(router=True), Roles(scheduler=True)])
+async def test_partitions_are_made_ahead_by_the_running_roles(shop, roles):
+    await shop.open()
+    for row in shop.sql(
+        r"SELECT tablename FROM pg_tables WHERE schemaname = 'postbell' AND tablename ~ '_\d{8}$'"
+    ):
+        shop.sql(f"DROP TABLE postbell.{row['tablename']}")
+    await shop.start(roles)
+    await shop.emit(shipped("1"))
+    await eventually(lambda: partitions(shop) == 8)
+    await make_partitions(shop.runtime.database, time.time() + DAY)
+    assert partitions(shop) == 9
+
+
+async def test_only_legal_moves_of_the_current_attempt_count(shop):
+    (notification,) = await shop.queue_without_workers(shipped("1"))
+    failure = Call(Outcome.UNAVAILABLE, "p", time.time(), 0)
+    second = msgspec.structs.replace(notification, attempt=2)
+    steps = [
+        (Move(notification, Verdict(State.RETRYING, due_at=time.time()), failure), True),
+        (Move(notification, Verdict(State.RETRYING, due_at=time.time()), failure), False),  # seen twice
+        (Move(notification, Verdict(State.EXPIRED)), False),  # about an earlier attempt
+        (Move(second, Verdict(State.DEAD)), True),
+        (Move(second, GO), False),  # only a replay revives
+        (Move(second, Verdict(State.SENT), Call(Outcome.ACCEPTED, "p", time.time(), 0)), True),  # a fact wins
+        (Move(msgspec.structs.replace(notification, attempt=3), GO, replay=True), False),
+    ]
+    counted = await transition(shop.runtime.database, [move for move, _ in steps])
+    assert [id(move) for move in counted] == [id(move) for move, counts in steps if counts]
+    assert shop.fates() == [("1", "email", "sent", None)]
+    assert shop.attempts() == ["unavailable", "accepted"]
+
+
+async def test_a_timer_goes_to_one_scheduler_and_returns_if_that_one_dies(shop):
+    await shop.open()
+    database, keys = shop.runtime.database, [str(n) for n in range(300)]
+    await timers.set_timers(database, "test", keys, "tier")
+    leases = await asyncio.gather(*(timers.lease(database, "tier", 100, 1) for _ in range(4)))
+    assert sorted(timer.key for lease in leases for timer in lease) == sorted(keys)
+
+    done, abandoned, reset = [lease for lease in leases if lease]
+    await timers.set_timers(database, "test", [timer.key for timer in reset], "tier", delay=3600)
+    for lease in (done, reset):
+        await timers.finish(database, lease)
+    again = await eventually(lambda: timers.lease(database, "tier", 300, 60))
+    assert {timer.key for timer in again} == {timer.key for timer in abandoned}
+    assert len(shop.sql("SELECT FROM postbell.timers")) == 200
+
+
+async def test_the_inbox_forgets_only_what_is_past_its_retention(shop):
+    await shop.queue_without_workers(shipped("1"))
+    shop.sql(
+        "INSERT INTO postbell.inbox VALUES (gen_random_uuid(), 'old', %s)",
+        int((time.time() - 31 * DAY) * 1000),
+    )
+    await shop.start(Roles(scheduler=True))
+    await eventually(lambda: len(shop.sql("SELECT FROM postbell.inbox")) == 1)
+    assert shop.sql("SELECT FROM postbell.inbox WHERE fingerprint = 'old'") == []
+
+
+def test_every_state_and_reason_is_documented():
+    documented = set(re.findall(r"`(\w+)`", (Path(__file__).parents[1] / "docs/audit.md").read_text()))
+    assert {*State, *Reason, *EventReason, *Outcome} - documented == set()
