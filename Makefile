@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := cli config delivery operations router sandbox schema store telemetry
+FOLDERS := api cli config delivery operations router sandbox schema store telemetry
 
 .PHONY: install demo test lint format bench pins clean
 

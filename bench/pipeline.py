@@ -17,6 +17,7 @@ import aiohttp
 import psutil
 import uvloop
 
+from postbell.cli.serve import relax_garbage_collector
 from postbell.sandbox.sandbox import Sandbox
 from postbell.telemetry.logs import configure_logs
 from tests.harness import Shop, eventually
@@ -107,6 +108,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     configure_logs("warning")
+    relax_garbage_collector()  # as the roles do, or the bare loop would lose a third of its rate
     with tempfile.TemporaryDirectory(prefix="postbell-bench-") as directory:
         sandbox = Sandbox(Path(directory) / "sandbox", print)
         try:

@@ -33,11 +33,15 @@ def serve(config: Path, roles: Roles) -> None:
     run(config, lambda runtime: _until_signal(runtime, roles), needs_tables=False, patience=None)
 
 
-async def _until_signal(runtime: Runtime, roles: Roles) -> None:
-    loop = asyncio.get_running_loop()
-    # Batches make many objects that die young and hold no cycles, so collecting often only costs time.
+def relax_garbage_collector() -> None:
+    """Batches make many objects that die young and hold no cycles, so collecting often only costs time."""
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
+
+
+async def _until_signal(runtime: Runtime, roles: Roles) -> None:
+    loop = asyncio.get_running_loop()
+    relax_garbage_collector()
     try:
         async with asyncio.timeout(None) as deadline:
 

@@ -132,6 +132,8 @@ def _table_rows(
                 None,
                 f"{len(cells)} cells under {len(columns)} headings; quote a cell that holds {separator!r}",
             )
+        elif len(cells) == 1 < len(columns):
+            yield Row(place, None, f"one cell under {len(columns)} headings; is it a note, or cut short?")
         else:
             fields = {
                 column: cell

@@ -70,6 +70,7 @@ async def test_a_file_that_cannot_be_read_safely_says_why(shop):
         ("name,email\nA,a@example.com\n", "no header with a column id"),
         ("id,email,E-Mail\n", "two columns mean email"),
         ('id,name\n1,"Ann\n2,Bob\n', "line 2: its quotes do not pair up"),
+        (CLEAN + "Exported in January\n", "line 3: one cell under 6 headings"),
         ("id,unsubscribed\n1,yes\n", "give consent as true or false"),
         ('{"id": 1, "plan": "a\\u0000"}', "NUL"),
     ):

@@ -1,6 +1,7 @@
 """Serve the simulators, with credentials from the environment."""
 
 import argparse
+import gc
 import os
 import sys
 
@@ -15,6 +16,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--host", default="127.0.0.1")
     options = parser.parse_args()
+    gc.set_threshold(50_000)  # keeps the simulator from being the limit in a benchmark
     try:
         web.run_app(
             Simulators(os.environ).application(),
