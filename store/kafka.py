@@ -34,7 +34,13 @@ async def reaching_kafka() -> AsyncIterator[None]:
 
 class Kafka:
     def __init__(self, environment: Environment) -> None:
+        tls, password = environment.kafka_tls_context(), environment.kafka_password
         self._options = {
+            "security_protocol": ("SASL_" if password else "") + ("SSL" if tls else "PLAINTEXT"),
+            "ssl_context": tls,
+            "sasl_mechanism": environment.kafka_mechanism,
+            "sasl_plain_username": environment.kafka_username,
+            "sasl_plain_password": password and password.get_secret_value(),
             "bootstrap_servers": environment.kafka_url.split(","),
             "client_id": "postbell",
             "request_timeout_ms": 10_000,

@@ -22,7 +22,8 @@ from .trail import save_templates
 class Runtime:
     def __init__(self, project: Project, environment: Environment, patience: float | None = None) -> None:
         """`patience` is how long a server that is down is waited for. The default is without end."""
-        self.project = project
+        self.project = project  # replaced whole when the files change
+        self.environment = environment
         self.patiently = Patience(patience)
         self.stopping = self.patiently.stopping
         self.keyring = Keyring(
