@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := api cli config delivery operations router sandbox schema store telemetry
 
-.PHONY: install demo test lint format bench pins clean
+.PHONY: install demo test lint format bench pins schemas clean
 
 install: .venv/installed
 
@@ -37,6 +37,10 @@ bench: install
 pins:
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet -o requirements.txt
+
+schemas: install
+	@mkdir -p docs/schemas
+	for name in event envelope config openapi; do $(BIN)/postbell schema $$name > docs/schemas/$$name.json; done
 
 clean:
 	rm -rf .venv build dist *.egg-info

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from ..operations.explain import Explanation
 
 console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 
@@ -106,3 +109,36 @@ def _step(step: Mapping[str, Any]) -> None:
     if step["due_at"]:
         pieces.append(f" until {plain(step['due_at'])}")
     line(2, *pieces)
+
+
+def explanation(event: "Explanation") -> None:
+    name = " ".join(plain(part) for part in (event.id, event.type) if part)
+    line(0, Text(f"Event {name}".strip() + ": ", "bold"), outcome(event.outcome, event.reason, event.detail))
+    for rule in event.rules:
+        line(1, f"rule {rule.rule}: {'matches' if rule.matched else 'its condition is false'}")
+        for one in event.notifications:
+            if one.rule != rule.rule:
+                continue
+            fate = (
+                outcome(one.state, one.reason, one.detail) if one.reason else Text("would be sent", "green")
+            )
+            until = f" until {plain(one.due_at)}" if one.due_at else ""
+            line(
+                2,
+                Text(plain(f"{one.channel} to {one.recipient_id or 'nobody'}, {one.priority}: "), "bold"),
+                fate,
+                until,
+            )
+            marks = [
+                Text(f"{'✓' if check.passed else '✗'} {check.check}", "dim" if check.passed else "red")
+                for check in one.checks
+            ]
+            line(3, Text("  ").join(marks))
+            message(one.message or {}, indent=3)
+    console.print()
+
+
+def message(parts: Mapping[str, str], indent: int) -> None:
+    for part, text in parts.items():
+        for number, row in enumerate(text.splitlines() or [""]):
+            line(indent, Text(plain(f"{'' if number else part + ':':<9}"), "cyan"), row)

@@ -1,22 +1,14 @@
-"""Commands that set a project up and feed it: init, check, migrate, send, recipients."""
+"""Commands that set a project up and feed it: init, check, migrate, send."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from .session import DEFAULT_CONFIG, Config, counted, load, run
-
-if TYPE_CHECKING:
-    from ..operations.imports import Imported
+from .session import DEFAULT_CONFIG, Config, counted, load, print_json, run
 
 app = typer.Typer()
-recipients = typer.Typer(help="Who can be notified, and where.", no_args_is_help=True)
-app.add_typer(recipients, name="recipients")
-
-SkipBadRows = Annotated[
-    bool, typer.Option("--skip-bad-rows", help="Import the good rows even if some are bad.")
-]
 
 
 @app.command()
@@ -74,20 +66,6 @@ def send(
     typer.echo(f"Kafka has {counted(sent, 'event')}.")
 
 
-@recipients.command("import")
-def import_(
-    file: Annotated[Path, typer.Argument(help="CSV or JSON Lines. - is standard input.")],
-    skip_bad_rows: SkipBadRows = False,
-    config: Config = DEFAULT_CONFIG,
-) -> None:
-    """Create or update recipients. Columns that the file lacks keep their values."""
-    from ..operations.imports import import_recipients
-
-    report_import(
-        run(config, lambda runtime: import_recipients(runtime, file, skip_bad=skip_bad_rows)), "recipient"
-    )
-
-
 @app.command()
 def webhook_secret(provider: str, config: Config = DEFAULT_CONFIG) -> None:
     """Print the secret with which a webhook provider signs its calls."""
@@ -103,9 +81,16 @@ def webhook_secret(provider: str, config: Config = DEFAULT_CONFIG) -> None:
     typer.echo(settings.signing_secret(provider, Keyring([read_environment().secret_key.get_secret_value()])))
 
 
-def report_import(result: "Imported", noun: str) -> None:
-    if result.skipped.count:
-        typer.echo(f"{result.skipped}\nSkipped {counted(result.skipped.count, 'bad row')}.", err=True)
-    typer.echo(f"Imported {counted(result.rows, noun)}.")
-    if result.attributes:
-        typer.echo(f"Kept as attributes: {', '.join(sorted(result.attributes)[:30])}")
+@app.command()
+def schema(name: Annotated[Literal["event", "envelope", "config", "openapi"], typer.Argument()]) -> None:
+    """Print the JSON Schema of the event, the envelope or the configuration, or the OpenAPI document."""
+    from ..api.app import document
+    from ..operations.schemas import config_schema, envelope_schema, event_schema
+
+    makers: dict[str, Callable[[], object]] = {
+        "event": event_schema,
+        "envelope": envelope_schema,
+        "config": config_schema,
+        "openapi": document,
+    }
+    print_json(makers[name]())

@@ -1,4 +1,4 @@
-"""The long-running commands: router, worker, scheduler, and all of them in one process."""
+"""The long-running commands: router, worker, scheduler, api, and all of them in one process."""
 
 from typing import Annotated
 
@@ -8,13 +8,16 @@ from .session import DEFAULT_CONFIG, Config
 
 app = typer.Typer()
 
+Host = Annotated[str, typer.Option(help="The address on which the API listens.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port.")]
+
 
 @app.command("run")
-def run_all(config: Config = DEFAULT_CONFIG) -> None:
+def run_all(host: Host = "127.0.0.1", port: Port = 8080, config: Config = DEFAULT_CONFIG) -> None:
     """Run every role in one process."""
     from .serve import Roles, serve
 
-    serve(config, Roles(router=True, worker=True, scheduler=True))
+    serve(config, Roles(router=True, worker=True, scheduler=True, api=(host, port)))
 
 
 @app.command()
@@ -43,3 +46,11 @@ def scheduler(config: Config = DEFAULT_CONFIG) -> None:
     from .serve import Roles, serve
 
     serve(config, Roles(scheduler=True))
+
+
+@app.command()
+def api(host: Host = "127.0.0.1", port: Port = 8080, config: Config = DEFAULT_CONFIG) -> None:
+    """Serve the HTTP API."""
+    from .serve import Roles, serve
+
+    serve(config, Roles(api=(host, port)))

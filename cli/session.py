@@ -61,7 +61,9 @@ def run(
 def print_json(value: object) -> None:
     import msgspec
 
-    typer.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+    typer.echo(
+        msgspec.json.format(msgspec.json.encode(value, enc_hook=lambda model: model.model_dump()), indent=2)
+    )
 
 
 def counted(number: int, noun: str) -> str:

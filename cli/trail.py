@@ -1,9 +1,11 @@
-"""Commands that read: why and status."""
+"""Commands that read: why, status and explain."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .operate import show_stops
 from .session import DEFAULT_CONFIG, AsJson, Config, parse_option, print_json, run
 
 app = typer.Typer()
@@ -64,6 +66,8 @@ def status(
             display.line(0, f"{server:<12}", f"down: {found.down[server]}" if server in found.down else "up")
         if found.timers_late_by > _LATE:
             display.line(0, f"Timers are {found.timers_late_by:.0f} s late. Is a scheduler running?")
+        if found.stops:
+            show_stops("Stops", found.stops)
         display.table("Sources", found.sources)
         display.table("Queues", found.queues)
         display.table("Providers", found.providers)
@@ -71,3 +75,22 @@ def status(
         display.table(f"Notifications, last {last} or unfinished", found.notifications)
     if found.down:
         raise typer.Exit(1)
+
+
+@app.command()
+def explain(
+    file: Annotated[Path, typer.Argument(help="JSON Lines, a JSON list or one event. - is standard input.")],
+    topic: Annotated[str | None, typer.Option(help="Read the events as this source maps them.")] = None,
+    as_json: AsJson = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Show each rule, check and message that events would meet. Nothing is sent or written."""
+    from ..operations.explain import explain_file
+    from . import display
+
+    explanations = run(config, lambda runtime: explain_file(runtime, file, topic))
+    if as_json:
+        print_json(explanations)
+        return
+    for explanation in explanations:
+        display.explanation(explanation)

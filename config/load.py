@@ -5,13 +5,14 @@ from pathlib import Path
 
 from ..schema.errors import Location
 from .document import ConfigError, Document, suggest
-from .project import Project, ProviderKinds
+from .project import Project, ProviderKinds, stamp_of
 from .settings import ProviderSettings, Section, Settings
 from .templates import Templates
 
 
 def load_project(path: Path, kinds: ProviderKinds) -> Project:
     """Raises a ConfigError that names the file, line, key and cause of each fault."""
+    config_stamp = stamp_of(path)
     document = Document(path, expand_variables=True)
     for where, cause in document.unset.items():
         if where[0] != "providers":
@@ -26,10 +27,17 @@ def load_project(path: Path, kinds: ProviderKinds) -> Project:
         name: kinds[settings.providers[channel.providers[0]]["kind"]]
         for name, channel in settings.channels.items()
     }
-    templates = Templates(path.parent / settings.templates, settings.default_locale)
+    directory = path.parent / settings.templates
+    stamp = config_stamp, stamp_of(*directory.rglob("*"))
+    templates = Templates(directory, settings.default_locale)
     _check_templates(document, settings, templates, kind_of_channel)
     return Project(
-        path, settings, templates, providers, {name: kind.address for name, kind in kind_of_channel.items()}
+        path,
+        settings,
+        templates,
+        providers,
+        {name: kind.address for name, kind in kind_of_channel.items()},
+        stamp,
     )
 
 

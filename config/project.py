@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from fnmatch import translate
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,16 @@ from .templates import Templates
 ProviderKinds = Mapping[str, type[ProviderSettings]]
 
 
+def stamp_of(*paths: Path) -> set[tuple[Path, int, int, int]]:
+    """Changes whenever one of the files is edited, replaced or removed."""
+    stamps = set()
+    for path in paths:
+        with suppress(OSError):
+            status = path.stat()
+            stamps.add((path, status.st_ino, status.st_mtime_ns, status.st_size))
+    return stamps
+
+
 class Project:
     def __init__(
         self,
@@ -21,7 +32,9 @@ class Project:
         templates: Templates,
         providers: Mapping[str, ProviderSettings | ConfigError],
         addresses: Mapping[str, Address | None],
+        stamp: object,
     ) -> None:
+        self.stamp = stamp  # of its files, from before they were read
         self.path = path
         self.settings = settings
         self.templates = templates
@@ -38,6 +51,9 @@ class Project:
         self.sources = {source.topic: source for source in (*intake, *settings.sources)}
         self._patterns = [(re.compile("|".join(map(translate, rule.event))), rule) for rule in settings.rules]
         self.rules_for = lru_cache(maxsize=4096)(self._rules_for)
+
+    def current_stamp(self) -> object:
+        return stamp_of(self.path), stamp_of(*self.templates.directory.rglob("*"))
 
     def provider(self, name: str) -> ProviderSettings:
         """Only a process that asks for a provider needs its credentials in the environment."""

@@ -22,7 +22,7 @@ from ..schema.event import Event
 from ..schema.fields import Moment, Text
 from ..schema.recipient import Locale, email_address
 from .expressions import EventExpression, Expression, RecipientExpression, RecordExpression
-from .units import DAY, HOUR, MINUTE, Duration, Rate, Rates, Wait, one_or_many
+from .units import DAY, HOUR, MINUTE, Duration, Rate, Rates, RateSetting, Wait, one_or_many
 
 # These names go into routing keys, queue names and Redis keys, where a dot or a colon would split them.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
@@ -149,6 +149,9 @@ class Rule(Section):
     template: Text
     expires_in: Duration | None = None
     secret: Texts = Field([], description="Fields of data that are only ever stored encrypted.")
+    shadow: bool = Field(False, description="Write the trail, and send nothing.")
+    live_from: Moment | None = Field(None, description="Shadow for events created before this, then live.")
+    ceiling: RateSetting | None = Field(None, description="Past this volume the rule's excess is held.")
     event_priorities: Texts = Field([], description="The priorities that an event may ask for.")
     event_templates: Texts = Field([], description="The templates that an event may ask for.")
 

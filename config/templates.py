@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from jinja2 import Template, Undefined
 from pydantic import TypeAdapter
 
 from ..schema.ids import digest
+from ..schema.notification import Notification, Verdict
 from ..schema.recipient import canonical_locale
+from ..schema.states import Reason, State
 from .document import ConfigError, Document
 from .jinja import (
     EvaluationError,
@@ -19,6 +22,7 @@ from .jinja import (
     compiled,
     explain_failure,
 )
+from .variables import event_variables, recipient_variables
 
 MAX_PART_LENGTH = 2_000_000
 _HEADER_PARTS = ("subject", "title")
@@ -66,6 +70,15 @@ class MessageTemplate:
             message[part] = " ".join(text.splitlines()).strip() if part in _HEADER_PARTS else text
         return message
 
+    def fill(self, notification: Notification, data: dict[str, Any]) -> dict[str, str] | Verdict:
+        """The notification's message, or the verdict on one that cannot be rendered."""
+        profile = msgspec.json.decode(notification.profile)
+        try:
+            return self.render(event_variables(notification.event, data) | recipient_variables(profile))
+        except EvaluationError as error:
+            reason = Reason.MISSING_VARIABLE if isinstance(error, MissingVariable) else Reason.TEMPLATE_ERROR
+            return Verdict(State.DEAD, reason, str(error))
+
 
 def _compile(part: str, text: str) -> Template:
     template: Template = compiled((_HTML if part == "html" else _TEXT).from_string, text)
@@ -76,8 +89,10 @@ class Templates:
     """A project's templates, found by name, channel and the nearest locale."""
 
     def __init__(self, directory: Path, default_locale: str) -> None:
+        self.directory = directory
         self._default_locale = default_locale
         self._found: dict[tuple[str, str, str], MessageTemplate] = {}
+        self.versions: dict[str, MessageTemplate] = {}
         self.files: dict[str, Document] = {}  # by version
         faults: list[str] = []
         for path in sorted(directory.glob("[!.]*")):
@@ -120,4 +135,5 @@ class Templates:
             document.raise_faults()
             template = MessageTemplate(TemplateSource(name, locale, channel, parts))
             self._found[name, channel, locale] = template
+            self.versions[template.version] = template
             self.files[template.version] = document

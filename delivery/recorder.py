@@ -7,12 +7,13 @@ from contextlib import suppress
 from functools import partial
 
 from ..config.settings import Tier
-from ..schema.notification import Call, Move, Verdict
+from ..schema.notification import Call, Move, Notification, Verdict
 from ..schema.states import Outcome
 from ..store.broker import TRANSIENT
 from ..store.outage import Unreachable, reaching
 from ..store.runtime import Runtime
 from ..store.transitions import transition
+from ..telemetry import metrics
 from ..telemetry.logs import log
 from .batcher import Batcher
 from .job import Job
@@ -57,6 +58,7 @@ class Recorder:
         await runtime.patiently(partial(runtime.ledger.settle, calls), even_if_stopping=True)
         for job, call, _ in batch:
             self.found(job, call)
+            _measure(job.notification, call)
         outcomes = Counter((call.provider, call.outcome) for _, call, _ in batch)
         for provider in {provider for provider, _ in outcomes if provider}:
             report = partial(
@@ -85,6 +87,14 @@ class Recorder:
                 # If the ack is lost, the envelope comes again and the ledger knows it.
                 with suppress(Unreachable), reaching("RabbitMQ", *TRANSIENT):
                     await job.delivery.message.ack()
+
+
+def _measure(notification: Notification, call: Call) -> None:
+    labels = (notification.priority, notification.channel, call.provider)
+    metrics.CALLS.labels(*labels, call.outcome).inc()
+    if call.outcome is Outcome.ACCEPTED:
+        due = notification.planned_at or notification.event.occurred_at
+        metrics.DELIVERY_SECONDS.labels(*labels).observe(call.called_at + (call.seconds or 0) - due)
 
 
 def _log(move: Move) -> None:

@@ -2,11 +2,7 @@
 
 from collections.abc import Iterable
 
-import msgspec
-
-from ..config.jinja import EvaluationError, MissingVariable
 from ..config.templates import MessageTemplate
-from ..config.variables import event_variables, recipient_variables
 from ..schema.notification import Notification, Verdict
 from ..schema.states import Reason, State
 from ..store.keyring import Unsealable
@@ -19,7 +15,7 @@ from ..telemetry.logs import locate
 class Renderer:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._templates = {template.version: template for template in runtime.project.templates}
+        self._templates = dict(runtime.project.templates.versions)
 
     async def fetch_templates(self, notifications: Iterable[Notification]) -> None:
         """Get from the trail the versions that this process's own files do not hold."""
@@ -33,14 +29,7 @@ class Renderer:
         if not template:
             return Verdict(State.DEAD, Reason.TEMPLATE_ERROR, "its template version is not stored")
         try:
-            variables = event_variables(
-                notification.event, full_data(notification.event, self._runtime.keyring)
-            )
-            return template.render(variables | recipient_variables(msgspec.json.decode(notification.profile)))
-        except MissingVariable as error:
-            return Verdict(State.DEAD, Reason.MISSING_VARIABLE, str(error))
-        except EvaluationError as error:
-            return Verdict(State.DEAD, Reason.TEMPLATE_ERROR, str(error))
+            return template.fill(notification, full_data(notification.event, self._runtime.keyring))
         except Unsealable as error:
             return Verdict(State.DEAD, Reason.SECRET_UNREADABLE, str(error))
         except Exception as error:

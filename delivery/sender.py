@@ -12,6 +12,7 @@ from ..store import trail
 from ..store.runtime import Runtime
 from ..store.standing import look
 from ..store.windows import Slot, Window, take_slots
+from ..telemetry import metrics
 from ..telemetry.logs import locate
 from .backlog import Backlog, is_crash_suspect
 from .failover import Route, choose_routes
@@ -82,6 +83,8 @@ class Sender:
             step = resolve(
                 job.delivery, notification.attempt, entry, known.get(notification.id), reading, self._lease
             )
+            if entry or step is Step.DROP:
+                metrics.REPEATS.labels("ledger" if entry else "trail").inc()
             if step is Step.SEND:
                 job.vetted_in = reading.epoch
             elif isinstance(step, Call):

@@ -72,7 +72,9 @@ class _LaneWorker:
                 settings = project.provider(name)
                 providers.append(PROVIDERS[settings.kind](name, settings, runtime.keyring))
                 opened.push_async_callback(providers[-1].close)
-            consuming = tasks.create_task(runtime.patiently(self._consume, even_if_stopping=True))
+            consuming = tasks.create_task(
+                runtime.patiently(self._consume, even_if_stopping=True, endless=True)
+            )
             recording = tasks.create_task(recorder.run())
             sending = tasks.create_task(
                 until_stopped(Sender(runtime, self._backlog, providers, recorder).run())

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, starmap
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -61,9 +61,10 @@ def column_name(heading: str) -> str:
     return re.sub(r"\W+", "_", spaced.lower()).strip("_")
 
 
-def read_json(path: Path) -> Iterator[Row]:
+def read_bodies(path: Path) -> Iterator[tuple[str, bytes]]:
+    """The place and the unparsed text of each JSON value."""
     with opened(path) as file:
-        yield from _json_rows(path, file)
+        yield from _json_bodies(path, file)
 
 
 def read_rows(path: Path, aliases: Mapping[str, str], key: str) -> Iterator[Row]:
@@ -71,25 +72,25 @@ def read_rows(path: Path, aliases: Mapping[str, str], key: str) -> Iterator[Row]
     with opened(path) as file:
         head = list(islice(file, _HEADER_WITHIN))
         if re.match(r"\s*(\{|\[\s*[{\]])", "".join(head)):
-            yield from _json_rows(path, chain(head, file))
+            yield from starmap(_parsed, _json_bodies(path, chain(head, file)))
         else:
             yield from _table_rows(path, head, file, aliases, key)
 
 
-def _json_rows(path: Path, lines: Iterator[str]) -> Iterator[Row]:
+def _json_bodies(path: Path, lines: Iterator[str]) -> Iterator[tuple[str, bytes]]:
     filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
     head = list(islice(filled, 2))
     # In JSON Lines each line is a whole object, so one of the first two is, even beside a bad one.
     if not any(line.startswith("{") and line.rstrip().endswith("}") for _, line in head) or (
         head[0][1].lstrip().startswith("[")
     ):
-        yield from _document_rows(path, "".join(line for _, line in chain(head, filled)))
+        yield from _document_bodies(path, "".join(line for _, line in chain(head, filled)))
         return
     for number, line in chain(head, filled):
-        yield _parsed(f"line {number}", line.strip().encode())
+        yield f"line {number}", line.strip().encode()
 
 
-def _document_rows(path: Path, text: str) -> Iterator[Row]:
+def _document_bodies(path: Path, text: str) -> Iterator[tuple[str, bytes]]:
     if not text:
         raise PostbellError(f"{path}: the file is empty")
     try:
@@ -97,9 +98,9 @@ def _document_rows(path: Path, text: str) -> Iterator[Row]:
     except (msgspec.MsgspecError, RecursionError) as error:
         raise PostbellError(f"{path}: not a JSON list: {error}") from None
     if items is None:
-        yield _parsed("line 1", text.encode())
+        yield "line 1", text.encode()
     for number, item in enumerate(items or (), start=1):
-        yield _parsed(f"item {number}", bytes(item))
+        yield f"item {number}", bytes(item)
 
 
 def _parsed(place: str, body: bytes) -> Row:

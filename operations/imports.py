@@ -40,6 +40,7 @@ class Imported:
     skipped: BadRows
     rows: int = 0
     attributes: set[str] = field(default_factory=set)  # the columns that were kept as attributes
+    ignored: set[str] = field(default_factory=set)
 
 
 @dataclass

@@ -3,22 +3,21 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
-
 from ..config.project import Project
 from ..config.settings import Source
 from ..router.decode import Record, decode
 from ..schema.errors import PostbellError
 from ..schema.event import Event, Rejected
+from ..schema.states import EventReason
 from ..store.kafka import Outgoing
 from ..store.runtime import Runtime
-from .files import BadRows, read_json
+from .files import BadRows, read_bodies
 
 _BATCH = 5000
-_OWN_SHAPE = Source(topic="intake")
+OWN_SHAPE = Source(topic="intake")
 
 
-def read_event(body: bytes, source: Source = _OWN_SHAPE) -> Event:
+def read_event(body: bytes, source: Source = OWN_SHAPE) -> Event:
     """The event as the router will read it. Raises Rejected."""
     return decode(Record(source.topic, 0, 0, 0, body), source)
 
@@ -53,18 +52,14 @@ async def send_file(runtime: Runtime, path: Path, topic: str | None = None) -> i
 
 
 def _records(project: Project, path: Path, topic: str | None, bad: BadRows) -> Iterator[Outgoing]:
-    for row in read_json(path):
-        if row.fault:
-            bad.add(row.place, row.fault)
-            continue
-        body = msgspec.json.encode(row.fields)
+    for place, body in read_bodies(path):
         try:
-            event = read_event(body, project.sources.get(topic or "", _OWN_SHAPE))
+            event = read_event(body, project.sources.get(topic or "", OWN_SHAPE))
         except Rejected as error:
-            if topic:
+            if topic and error.reason in (EventReason.INVALID_EVENT, EventReason.MAPPING_ERROR):
                 yield Outgoing(topic, None, body)
             else:
-                bad.add(row.place, str(error))
+                bad.add(place, str(error))
         else:
             record = to_intake(project, event, body)
             yield record._replace(topic=topic) if topic else record

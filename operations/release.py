@@ -3,8 +3,9 @@
 import time
 
 from ..config.project import Project
+from ..router.admit import admit
+from ..router.checks import Case
 from ..router.decide import Decision, assess
-from ..router.limits import apply_limits
 from ..router.rules import Occurrence
 from ..schema.notification import GO, Verdict
 from ..schema.states import UNFINISHED, Reason, State
@@ -32,7 +33,7 @@ async def release(runtime: Runtime, timers: list[Timer]) -> None:
     await runtime.prepare(project)
     standing = await look(database, (stored.notification.recipient_id for stored in current), profiles=True)
     decisions = [_reconsider(stored, project, standing, runtime.keyring, time.time()) for stored in current]
-    await apply_limits(runtime, project, decisions)
+    await admit(runtime.redis, decisions)
     moved = await transition(database, decisions)
     queued = [move.notification for move in moved if move.verdict.state is State.QUEUED]
     published_before = {stored.notification.id for stored in current if stored.state is State.QUEUED}
@@ -50,6 +51,6 @@ def _reconsider(
         return Decision(notification, standing.judge(notification, now) or GO)
     try:
         rule = project.rules.get(notification.rule)
-        return assess(notification, Occurrence.restore(stored, keyring), rule, project, standing, now)
+        return assess(Case(notification, Occurrence.restore(stored, keyring), rule, project, standing, now))
     except Unsealable as error:
         return Decision(notification, Verdict(State.DEAD, Reason.SECRET_UNREADABLE, str(error)))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from ..store import timers
+from ..store import stops, timers
 from ..store.isolation import isolating
 from ..store.outage import until_stopped
 from ..store.runtime import Runtime
@@ -12,12 +12,14 @@ from ..store.timers import Timer
 from ..telemetry.logs import locate, log
 from . import upkeep
 from .release import release
+from .stopping import mark_cancelled
 
 _POLL = 0.1
 _BATCH = 500
 _LEASE = 15.0
 _HANDLERS: dict[str, Callable[[Runtime, list[Timer]], Awaitable[None]]] = {
     timers.SEND: release,
+    stops.CANCEL: mark_cancelled,
     upkeep.KIND: upkeep.run_upkeep,
 }
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from ..config.settings import Source
 from ..router.consumer import group_of
-from ..store import timers
+from ..store import stops, timers
 from ..store.database import queries
 from ..store.migrations import require_migrated
 from ..store.outage import Unreachable
 from ..store.runtime import Runtime
 from ..store.sources import register
+from .monitor import lane_ages
 
 _SQL = queries("reports")
 
@@ -26,20 +27,22 @@ class Status:
     providers: list[dict[str, Any]] = field(default_factory=list)
     events: list[dict[str, Any]] = field(default_factory=list)
     notifications: list[dict[str, Any]] = field(default_factory=list)
+    stops: list[dict[str, Any]] = field(default_factory=list)
     timers_late_by: float = 0
 
 
 async def read_status(runtime: Runtime, period: float) -> Status:
     project, status = runtime.project, Status()
+    ages: dict[tuple[str, str], float] = {}
 
     async def trail() -> None:
         await require_migrated(runtime.database)
         since = time.time() - period
         status.events = await runtime.database.dicts(_SQL["event_counts"], since=since)
         status.notifications = await runtime.database.dicts(_SQL["notification_counts"], since=since)
-        status.timers_late_by = max(
-            [0, *(-wait for wait in (await timers.next_due(runtime.database)).values())]
-        )
+        status.timers_late_by = await timers.late_by(runtime.database)
+        status.stops = await stops.in_force(runtime.database)
+        ages.update(await lane_ages(runtime))
 
     async def lag(source: Source) -> None:
         start = await register(runtime, source)
@@ -51,7 +54,13 @@ async def read_status(runtime: Runtime, period: float) -> Status:
     async def queues() -> None:
         for lane, (waiting, workers) in (await runtime.broker.declare()).items():
             status.queues.append(
-                {"channel": lane.channel, "lane": lane.name, "envelopes": waiting, "workers": workers}
+                {
+                    "channel": lane.channel,
+                    "lane": lane.name,
+                    "envelopes": waiting,
+                    "oldest_seconds": int(ages.get(lane, 0)),
+                    "workers": workers,
+                }
             )
 
     async def breakers() -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from ..config.units import HOUR, MINUTE
-from ..store import inbox, timers, trail
+from ..store import inbox, stops, timers, trail
 from ..store.broker import routing_keys
 from ..store.migrations import make_partitions
 from ..store.runtime import Runtime
@@ -29,6 +29,10 @@ async def _sealed(runtime: Runtime) -> int:
     return await trail.purge_sealed(runtime.database, _PAGE)
 
 
+async def _stops(runtime: Runtime) -> int:
+    return await stops.retire(runtime.database, time.time() - runtime.project.settings.retention.inbox, _PAGE)
+
+
 async def _unpaused(runtime: Runtime) -> int:
     return await timers.wake_unpaused(runtime.database, _PAGE)
 
@@ -49,7 +53,8 @@ _JOBS: dict[str, tuple[float, Callable[[Runtime], Awaitable[int]]]] = {
     "partitions": (HOUR, _partitions),
     "inbox": (MINUTE, _inbox),
     "sealed": (15, _sealed),
-    "unpaused": (2, _unpaused),
+    "stops": (HOUR, _stops),
+    "unpaused": (0.5, _unpaused),
     "sweep": (MINUTE, sweep),
 }
 

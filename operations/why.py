@@ -15,12 +15,12 @@ class Story(TypedDict):
     truncated: bool
 
 
-async def why(sql: Sql, wanted: str, limit: int = 20) -> Story:
+async def why(sql: Sql, wanted: str, limit: int = 20, *, recipients: bool = True) -> Story:
     try:
         as_uuid = str(UUID(wanted))
     except ValueError:
         as_uuid = None
-    keys = {"id": wanted, "uuid": as_uuid}
+    keys = {"id": wanted, "uuid": as_uuid, "recipient": wanted if recipients else None}
     found = await sql.dicts(_SQL["find_events"], **keys, limit=limit + 1)
     events = {str(event["event_id"]): event | {"notifications": []} for event in reversed(found[:limit])}
     whole = [
@@ -45,6 +45,6 @@ async def why(sql: Sql, wanted: str, limit: int = 20) -> Story:
             event["notifications"].append(notification)
     return Story(
         events=list(events.values()),
-        consent=await sql.dicts(_SQL["consent"], id=wanted, limit=limit),
+        consent=await sql.dicts(_SQL["consent"], **keys, limit=limit),
         truncated=len(found) > limit or len(rows) >= MAX_NOTIFICATIONS,
     )

@@ -15,9 +15,9 @@ from ..store.runtime import Runtime
 from ..store.secrets import split_secrets
 from ..store.standing import look
 from ..store.trail import EventRow
+from .admit import admit
 from .arrival import Arrival
 from .decide import Decision, decide, failed
-from .limits import apply_limits
 from .rules import NOBODY, Occurrence, audience
 
 
@@ -26,6 +26,7 @@ class Routed:
     """What became of one arrival."""
 
     row: EventRow
+    occurrence: Occurrence | None = None
     decisions: list[Decision] = field(default_factory=list)
     unmet: list[str] = field(default_factory=list)  # the rules whose condition was false
 
@@ -38,6 +39,7 @@ async def decide_batch(
     now: float,
     *,
     dry_run: bool = False,
+    replay: bool = False,
 ) -> list[Routed]:
     """`arrivals` are keyed by the id that each event gets in the trail."""
     results = [Routed(_row(event_id, arrival, now)) for event_id, arrival in arrivals.items()]
@@ -45,6 +47,8 @@ async def decide_batch(
     for routed, arrival in zip(results, arrivals.values(), strict=True):
         if arrival.event and not arrival.rejection and (rules := project.rules_for(arrival.event.type)):
             occurrence = _occurrence(runtime, routed.row, arrival.event, rules)
+            occurrence.record_time, occurrence.replayed_at = arrival.record.timestamp, now if replay else None
+            routed.occurrence = occurrence
             for rule in rules:
                 try:
                     matches.append((routed, occurrence, rule, audience(rule, occurrence)))
@@ -62,9 +66,7 @@ async def decide_batch(
             routed.decisions += decisions
             if not decisions:
                 routed.unmet.append(rule.name)
-        await apply_limits(
-            runtime, project, [made for routed in results for made in routed.decisions], dry_run=dry_run
-        )
+        await admit(runtime.redis, [made for routed in results for made in routed.decisions], dry_run=dry_run)
 
     for routed, arrival in zip(results, arrivals.values(), strict=True):
         if routed.unmet:

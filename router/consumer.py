@@ -14,12 +14,13 @@ from ..store.kafka import reaching_kafka
 from ..store.outage import reaching, until_stopped
 from ..store.runtime import Runtime
 from ..store.sources import Start, register
+from ..telemetry import metrics
 from ..telemetry.logs import log
 from .decode import Record
 from .router import Router
 
 _COMMIT_EVERY = 0.5  # what is read again after a crash is dropped as a repeat
-_PROBE_EVERY = 5.0
+_PROBE_EVERY = 3.0
 
 
 def group_of(project: Project, topic: str) -> str:
@@ -30,7 +31,9 @@ async def run_router(runtime: Runtime) -> None:
     router = Router(runtime)
     async with asyncio.TaskGroup() as tasks:
         for source in runtime.project.sources.values():
-            tasks.create_task(until_stopped(runtime.patiently(_Reader(runtime, router, source).run)))
+            tasks.create_task(
+                until_stopped(runtime.patiently(_Reader(runtime, router, source).run, endless=True))
+            )
 
 
 class _Reader:
@@ -39,6 +42,7 @@ class _Reader:
         self._router = router
         self._source = source
         self._routed: dict[TopicPartition, int] = {}  # offsets that are safe to commit
+        self._in_hand = 0  # records that are read but not yet routed
 
     async def run(self) -> None:
         runtime, topic = self._runtime, self._source.topic
@@ -52,16 +56,17 @@ class _Reader:
             fetch_max_bytes=8 * 1024 * 1024,
         ) as consumer:
             consumer.subscribe([topic], listener=_SkipHistory(consumer, topic, start))
-            committed_at = probed_at = time.monotonic()
-            while not runtime.stopping.is_set():
-                await self._poll(consumer, start)
-                if time.monotonic() - committed_at > _COMMIT_EVERY:
-                    await runtime.patiently(lambda: self._commit(consumer))
-                    committed_at = time.monotonic()
-                if committed_at - probed_at > _PROBE_EVERY:
-                    await runtime.patiently(lambda: self._probe(consumer))
-                    probed_at = time.monotonic()
-            await runtime.patiently(lambda: self._commit(consumer))
+            watching = asyncio.create_task(until_stopped(self._watch_lag(consumer)))
+            try:
+                committed_at = time.monotonic()
+                while not runtime.stopping.is_set():
+                    await self._poll(consumer, start)
+                    if time.monotonic() - committed_at > _COMMIT_EVERY:
+                        await runtime.patiently(lambda: self._commit(consumer))
+                        committed_at = time.monotonic()
+                await runtime.patiently(lambda: self._commit(consumer))
+            finally:
+                watching.cancel()
 
     async def _poll(self, consumer: AIOKafkaConsumer, start: Start) -> None:
         polled = {}
@@ -75,7 +80,9 @@ class _Reader:
         if fresh := [
             one for one in records if not start.is_history(one.partition, one.offset, one.timestamp)
         ]:
-            await self._router.route(fresh, self._source)
+            self._in_hand = len(fresh)
+            await self._router.route(fresh, self._runtime.project.sources[self._source.topic])
+        self._in_hand = 0
         self._routed |= {partition: messages[-1].offset + 1 for partition, messages in polled.items()}
 
     async def _commit(self, consumer: AIOKafkaConsumer) -> None:
@@ -86,11 +93,24 @@ class _Reader:
                     await consumer.commit(offsets)
         self._routed = {}
 
-    async def _probe(self, consumer: AIOKafkaConsumer) -> None:
-        """A poll of a dead broker just returns nothing, so ask it something."""
-        owned = list(consumer.assignment())
+    async def _watch_lag(self, consumer: AIOKafkaConsumer) -> None:
+        """Apart from routing, which may be blocked. It also notices a dead broker, which a poll does not."""
+        while True:
+            await asyncio.sleep(_PROBE_EVERY)
+            metrics.KAFKA_LAG.labels(self._source.topic).set(
+                await self._runtime.patiently(lambda: self._lag(consumer))
+            )
+
+    async def _lag(self, consumer: AIOKafkaConsumer) -> int:
+        lag = self._in_hand
         async with reaching_kafka():
-            await (consumer.end_offsets(owned) if owned else consumer.topics())
+            if not (owned := list(consumer.assignment())):
+                await consumer.topics()
+                return lag
+            with suppress(IllegalStateError):  # a rebalance took the partitions
+                for partition, end in (await consumer.end_offsets(owned)).items():
+                    lag += max(0, end - await consumer.position(partition))
+        return lag
 
 
 def _record(message: Any) -> Record:

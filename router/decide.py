@@ -1,7 +1,5 @@
 """What happens to one event under one rule for one recipient. All of it is pure."""
 
-from typing import Any
-
 import msgspec
 
 from ..config.jinja import EvaluationError
@@ -9,31 +7,32 @@ from ..config.project import Project
 from ..config.settings import Rule
 from ..schema.ids import notification_id
 from ..schema.notification import GO, Move, Notification, Verdict
-from ..schema.recipient import phone_country
 from ..schema.states import Reason, State
 from ..store.standing import Standing
-from ..store.windows import Window
-from .rules import NOBODY, Occurrence, holds_for
+from .checks import CHECKS, Case
+from .limits import Limit, limits_of
+from .preview import rendered
+from .rules import Occurrence, holds_for
 
 
 class Decision(Move, gc=False):
-    """A move that stands only if its windows have room."""
+    """A move that stands only if its limits have room."""
 
-    windows: list[Window] | None = None
+    check: str | None = None  # the one that gave the verdict
+    limits: list[Limit] | None = None
 
 
 def decide(
     occurrence: Occurrence, rule: Rule, recipient_id: str, project: Project, standing: Standing, now: float
 ) -> list[Decision]:
     """A decision for each of the rule's channels, or none if its condition is false for this recipient."""
-    profile = standing.profiles.get(recipient_id)
     try:
-        if not holds_for(rule, occurrence, profile):
+        if not holds_for(rule, occurrence, standing.profiles.get(recipient_id)):
             return []
     except EvaluationError as error:
         return failed(occurrence, rule, recipient_id, project, error)
     notifications = (_plan(occurrence, rule, recipient_id, channel, project) for channel in rule.channels)
-    return [assess(notification, occurrence, rule, project, standing, now) for notification in notifications]
+    return [assess(Case(one, occurrence, rule, project, standing, now)) for one in notifications]
 
 
 def failed(
@@ -41,40 +40,55 @@ def failed(
 ) -> list[Decision]:
     """What a rule that raised leaves in the trail."""
     verdict = Verdict(State.DEAD, Reason.RULE_ERROR, str(error))
+    if _in_shadow(rule, occurrence):
+        verdict = _shadowed(verdict)
     return [
         Decision(_plan(occurrence, rule, recipient_id, channel, project), verdict)
         for channel in rule.channels
     ]
 
 
-def assess(
-    notification: Notification,
-    occurrence: Occurrence,
-    rule: Rule | None,
-    project: Project,
-    standing: Standing,
-    now: float,
-) -> Decision:
+def assess(case: Case) -> Decision:
     """Decide on one notification, when it is made and again whenever a hold on it ends.
 
     What a rule planned before it was removed or renamed still goes, with the template that it had.
     """
-    profile = standing.profiles.get(notification.recipient_id)
+    notification = case.notification
+    notification.planned_at = _planned_at(case.occurrence)
     if notification.failures == 0:  # a retry keeps the content of the first try
-        _pin(notification, occurrence, rule, project, profile)
-    verdict = _obstacle(notification, occurrence, project, standing, now)
-    if verdict:
-        return Decision(notification, verdict, repin=True)
-    prefix = f"{notification.channel}:{notification.priority}"
-    windows = [
-        Window(f"{prefix}:{rate.window:g}:{notification.recipient_id}", rate.most, rate.window)
-        for rate in project.limits.get((notification.channel, notification.priority), ())
-    ]
-    return Decision(notification, GO, repin=True, windows=windows)
+        _pin(case)
+    decision = Decision(notification, GO, repin=True)
+    for name, check in CHECKS.items():
+        if verdict := check(case):
+            decision.verdict, decision.check = verdict, name
+            break
+    if case.rule and _in_shadow(case.rule, case.occurrence):
+        if decision.verdict is GO and isinstance(
+            failure := rendered(notification, case.occurrence, case.project), Verdict
+        ):
+            decision.verdict = failure
+        decision.verdict = _shadowed(decision.verdict)
+    elif decision.verdict is GO:
+        decision.limits = limits_of(case)
+    return decision
 
 
-def lifetime(rule: Rule, priority: str, project: Project) -> float:
-    return rule.expires_in or project.settings.priorities[priority].expires_in
+def _in_shadow(rule: Rule, occurrence: Occurrence) -> bool:
+    if rule.live_from:
+        # What is held was live when it was routed, so only a new event or a replay is judged by its time.
+        created = occurrence.record_time or (occurrence.replayed_at and occurrence.origin.occurred_at)
+        return bool(created and created < rule.live_from.timestamp())
+    return rule.shadow
+
+
+def _shadowed(verdict: Verdict) -> Verdict:
+    """One reason for them all, so that no replay ever repeats what the old sender has sent."""
+    fate = f"{verdict.state} ({verdict.reason})" if verdict.reason else "sent"
+    return Verdict(
+        State.SUPPRESSED,
+        Reason.SHADOW,
+        f"would be {fate}" + (f": {verdict.detail}" if verdict.detail else ""),
+    )
 
 
 def _plan(
@@ -82,7 +96,10 @@ def _plan(
 ) -> Notification:
     event, origin = occurrence.event, occurrence.origin
     priority = rule.priority_for(event)
-    expires_at = _planned_time(occurrence) + lifetime(rule, priority, project)
+    start = _planned_at(occurrence) or origin.occurred_at
+    if occurrence.replayed_at and not origin.sealed:  # a secret's life is never stretched
+        start = max(start, occurrence.replayed_at)
+    expires_at = start + (rule.expires_in or project.settings.priorities[priority].expires_in)
     if event.expires_at:
         # The event's own expiry replaces the tier's default, but cannot stretch the rule's.
         asked = event.expires_at.timestamp()
@@ -91,59 +108,19 @@ def _plan(
     return Notification(identifier, origin, rule.name, recipient_id, channel, priority, expires_at)
 
 
-def _planned_time(occurrence: Occurrence) -> float:
+def _planned_at(occurrence: Occurrence) -> float | None:
     scheduled_at = occurrence.event.scheduled_at
-    return max(occurrence.origin.occurred_at, scheduled_at.timestamp() if scheduled_at else 0)
+    return max(occurrence.origin.occurred_at, scheduled_at.timestamp()) if scheduled_at else None
 
 
-def _pin(
-    notification: Notification,
-    occurrence: Occurrence,
-    rule: Rule | None,
-    project: Project,
-    profile: dict[str, Any] | None,
-) -> None:
-    if rule:
-        name = rule.template_for(occurrence.event)
-        if template := project.templates.find(name, notification.channel, (profile or {}).get("locale")):
+def _pin(case: Case) -> None:
+    notification, project = case.notification, case.project
+    profile = case.standing.profiles.get(notification.recipient_id, {})
+    if case.rule:
+        name = case.rule.template_for(case.occurrence.event)
+        if template := project.templates.find(name, notification.channel, profile.get("locale")):
             notification.template_version = template.version
     if profile:
         field = project.addresses.get(notification.channel)
         notification.address = profile.get(field) if field else None
         notification.profile = msgspec.Raw(msgspec.json.encode(profile))
-
-
-def _obstacle(
-    notification: Notification, occurrence: Occurrence, project: Project, standing: Standing, now: float
-) -> Verdict | None:
-    requested = occurrence.event.channels
-    if requested is not None and notification.channel not in requested:
-        return Verdict(State.SUPPRESSED, Reason.CHANNEL_NOT_REQUESTED)
-    if notification.recipient_id == NOBODY:
-        return Verdict(State.SUPPRESSED, Reason.NO_RECIPIENT)
-    verdict = standing.judge(notification, now)
-    if verdict and verdict.state in (State.CANCELLED, State.EXPIRED):
-        return verdict
-    # The recipient may change their mind or their address before the time comes, so those are judged then.
-    if occurrence.event.scheduled_at and (planned := _planned_time(occurrence)) > now:
-        return Verdict(State.SCHEDULED, Reason.SCHEDULED, due_at=min(planned, notification.expires_at))
-    if verdict and verdict.state is State.SUPPRESSED:
-        return verdict
-    return _unreachable(notification, project, standing) or verdict
-
-
-def _unreachable(notification: Notification, project: Project, standing: Standing) -> Verdict | None:
-    channel = project.settings.channels.get(notification.channel)
-    if not channel:
-        return Verdict(State.DEAD, Reason.NO_ROUTE, f"there is no channel {notification.channel}")
-    if notification.recipient_id not in standing.profiles:
-        return Verdict(State.SUPPRESSED, Reason.UNKNOWN_RECIPIENT)
-    if field := project.addresses[notification.channel]:
-        if not notification.address:
-            return Verdict(State.SUPPRESSED, Reason.NO_ADDRESS, f"the recipient has no {field}")
-        if (
-            channel.countries is not None
-            and (country := phone_country(notification.address)) not in channel.countries
-        ):
-            return Verdict(State.SUPPRESSED, Reason.COUNTRY_NOT_ALLOWED, f"the number is in {country}")
-    return None

@@ -1,35 +1,24 @@
-"""Takes the limit slots of a batch of decisions, and holds or suppresses the excess."""
+"""The limits that a notification must fit."""
 
-from collections.abc import Iterable
-
-from ..config.project import Project
-from ..config.units import Rate
-from ..schema.ids import timeless
-from ..schema.notification import Verdict
-from ..schema.states import Reason, State
-from ..store.runtime import Runtime
-from ..store.windows import Slot, take_slots
-from .decide import Decision
+from ..schema.states import Reason
+from ..store.windows import Window
+from .checks import Case
 
 
-async def apply_limits(
-    runtime: Runtime, project: Project, decisions: Iterable[Decision], *, dry_run: bool = False
-) -> None:
-    tiers = project.settings.priorities
-    limited = []
-    for decision in decisions:
-        if decision.windows:
-            notification = decision.notification
-            waits = tiers[notification.priority].over_limit == "wait"
-            slot = Slot(timeless(notification.id), decision.windows, notification.expires_at if waits else 0)
-            limited.append((decision, slot))
-    answers = await take_slots(runtime.redis, [slot for _, slot in limited], dry_run=dry_run)
-    for (decision, slot), full in zip(limited, answers, strict=True):
-        if full:
-            window = slot.windows[full.window]
-            detail = f"over {Rate(window.most, window.span)}"
-            if slot.give_up_at:
-                due_at = min(full.fits_at, slot.give_up_at)
-                decision.verdict = Verdict(State.SCHEDULED, Reason.RATE_LIMITED, detail, due_at)
-            else:
-                decision.verdict = Verdict(State.SUPPRESSED, Reason.RATE_LIMITED, detail)
+class Limit(Window, gc=False):
+    reason: Reason = Reason.RATE_LIMITED
+
+
+def limits_of(case: Case) -> list[Limit]:
+    notification, rule = case.notification, case.rule
+    channel, tier = notification.channel, notification.priority
+    waits = case.project.settings.priorities[tier].over_limit == "wait"
+    limits = [
+        Limit(f"{channel}:{tier}:{rate.window:g}:{notification.recipient_id}", *rate, waits)
+        for rate in case.project.limits[channel, tier]
+    ]
+    if rule and rule.ceiling:
+        limits.append(
+            Limit(f"ceiling.:{rule.ceiling.window:g}:{rule.name}", *rule.ceiling, True, Reason.RULE_CEILING)
+        )
+    return limits

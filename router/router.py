@@ -4,7 +4,7 @@ Every step is safe to repeat, so an outage or a crash at any point is mended by 
 """
 
 import time
-from collections.abc import Iterable
+from collections import Counter
 
 from ..config.settings import Source
 from ..schema.event import Rejected
@@ -15,8 +15,10 @@ from ..store.database import Transaction
 from ..store.dispatch import dispatch
 from ..store.isolation import isolating
 from ..store.runtime import Runtime
+from ..telemetry import metrics
 from ..telemetry.logs import locate, log
 from .arrival import Arrival
+from .avro import SchemaRegistry, is_framed
 from .batch import Routed, decide_batch
 from .decode import Record
 
@@ -24,47 +26,72 @@ from .decode import Record
 class Router:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        url = runtime.environment.schema_registry_url
+        self._registry = SchemaRegistry(url.get_secret_value() if url else None)
 
     async def route(self, records: list[Record], source: Source) -> None:
         """Return once every record is in the trail and its notifications are safe in RabbitMQ."""
-        runtime = self._runtime
 
         async def route_all(some: list[Record]) -> None:
-            arrivals = [Arrival.read(record, source, runtime.keyring) for record in some]
-            await runtime.patiently(lambda: self._route(arrivals))
+            await self.route_arrivals(await self._runtime.patiently(lambda: self.read(some, source)))
 
         async def reject(record: Record, error: Exception) -> None:
             log.error("routing_failed", topic=record.topic, offset=record.offset, error=locate(error))
-            arrival = Arrival.rejected(record, Rejected(EventReason.INTERNAL_ERROR, locate(error)))
-            await runtime.patiently(lambda: self._route([arrival]))
+            await self.route_arrivals(
+                [Arrival.rejected(record, Rejected(EventReason.INTERNAL_ERROR, locate(error)))]
+            )
 
         await isolating(records, route_all, reject)
 
-    async def _route(self, arrivals: list[Arrival]) -> None:
+    async def read(self, records: list[Record], source: Source) -> list[Arrival]:
+        arrivals = []
+        for record in records:
+            try:
+                as_json = await self._registry.to_json(record) if is_framed(record) else record
+                arrivals.append(Arrival.read(as_json, source, self._runtime.keyring))
+            except Rejected as rejection:
+                arrivals.append(Arrival.rejected(record, rejection))
+        return arrivals
+
+    async def route_arrivals(self, arrivals: list[Arrival], *, replay: bool = False) -> None:
+        """A replay routes anew those that matched no rule when they were first seen."""
+        await self._runtime.patiently(lambda: self._route(arrivals, replay))
+
+    async def _route(self, arrivals: list[Arrival], replay: bool = False) -> None:
         runtime = self._runtime
-        tokens = await inbox.read_tokens(runtime.redis, [arrival.identity for arrival in arrivals])
-        arrivals = [
-            arrival
-            for arrival, token in zip(arrivals, tokens, strict=True)
-            if not arrival.repeats(token, runtime.keyring)
-        ]
-        if not arrivals:
+        if not replay and not (arrivals := await self._without_token(arrivals)):
             return
         project, now = runtime.project, time.time()
         await runtime.prepare(project)
         entry = _Entry(runtime, now)
         async with runtime.database.transaction() as transaction:
             await entry.sort(transaction, arrivals)
-            results = await decide_batch(runtime, project, transaction, entry.new, now)
+            unmatched = await trail.take_unmatched(transaction, entry.repeated) if replay else {}
+            entry.new |= {event: entry.repeated.pop(event) for event in unmatched}
+            results = await decide_batch(runtime, project, transaction, entry.new, now, replay=replay)
+            for routed in results if unmatched else ():
+                routed.row.first_received_at = unmatched.get(routed.row.id)
             decisions = [decision for routed in results for decision in routed.decisions]
             await trail.write_events(transaction, [routed.row for routed in results])
             await trail.write_notifications(transaction, decisions)
+        _report(results)
+        metrics.REPEATS.labels("inbox").inc(len(arrivals) - len(results))
         queued = [decision.notification for decision in decisions if decision.verdict.state is State.QUEUED]
         await dispatch(runtime, queued, replayed=False)
         # In the inbox but without a token: whoever routed it may have died before publishing.
         await dispatch(runtime, await trail.queued_of_events(runtime.database, entry.repeated), replayed=True)
-        _log(results)
         await inbox.write_tokens(runtime.redis, entry.done, project.settings.retention.inbox)
+
+    async def _without_token(self, arrivals: list[Arrival]) -> list[Arrival]:
+        keyring = self._runtime.keyring
+        tokens = await inbox.read_tokens(self._runtime.redis, [arrival.identity for arrival in arrivals])
+        left = [
+            arrival
+            for arrival, token in zip(arrivals, tokens, strict=True)
+            if not arrival.repeats(token, keyring)
+        ]
+        metrics.REPEATS.labels("token").inc(len(arrivals) - len(left))
+        return left
 
 
 class _Entry:
@@ -74,7 +101,7 @@ class _Entry:
         self._keyring = runtime.keyring
         self._now_ms = int(now * 1000)
         self.new: dict[str, Arrival] = {}  # by event id
-        self.repeated: set[str] = set()  # event ids
+        self.repeated: dict[str, Arrival] = {}  # likewise
         self.done: dict[str, str] = {}  # the tokens to set
 
     async def sort(self, transaction: Transaction, arrivals: list[Arrival]) -> None:
@@ -90,16 +117,20 @@ class _Entry:
                 continue
             self.done[identity] = fingerprint
             if earlier:
-                self.repeated.add(event_id(earlier.first_seen_ms, identity))
+                self.repeated[event_id(earlier.first_seen_ms, identity)] = arrival
             else:
                 self.new.setdefault(event_id(self._now_ms, identity), arrival)
         if conflicts:
             await self.sort(transaction, conflicts)
 
 
-def _log(results: Iterable[Routed]) -> None:
+def _report(results: list[Routed]) -> None:
+    now = time.time()
+    for outcome, number in Counter(routed.row.outcome for routed in results).items():
+        metrics.EVENTS.labels(outcome).inc(number)
     for routed in results:
         row = routed.row
+        metrics.ROUTING_SECONDS.labels(row.topic).observe(now - row.occurred_at)
         write = log.warning if row.outcome is EventOutcome.REJECTED else log.info
         write(
             f"event_{row.outcome}",

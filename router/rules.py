@@ -27,6 +27,8 @@ class Occurrence:
 
     event: Event
     origin: Origin
+    record_time: float | None = None  # unlike origin.occurred_at, it may lie ahead of our clock
+    replayed_at: float | None = None
 
     @classmethod
     def restore(cls, stored: Stored, keyring: Keyring) -> Self:

@@ -35,3 +35,9 @@ _PLAIN_CAUSES = {
     "dict_type": "should be a set of keys and values",
     "string_unicode": "is not valid Unicode",
 }
+
+
+class InvalidField(PostbellError):
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(f"{field}: {cause}")
+        self.field, self.cause = field, cause

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
-from .errors import PostbellError, summary
+from .errors import Location, PostbellError, problems, summary
 from .fields import Id, Moment, Text
 from .states import EventReason
 
@@ -25,6 +25,7 @@ class Rejected(PostbellError):
     def __init__(self, reason: EventReason, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
+        self.fields: list[tuple[Location, str]] = []  # the fields at fault, if it is about fields
         self.legible: dict[str, str] = {}  # those of the event's ids that could be read
 
 
@@ -78,6 +79,7 @@ def parse_event(fields: object) -> Event:
         return Event.model_validate(fields)
     except ValidationError as error:
         rejection = Rejected(EventReason.INVALID_EVENT, summary(error)[:500])
+        rejection.fields = list(problems(error))
     if isinstance(fields, dict):
         for name in ("id", "type", "user_id", "correlation_id"):
             with suppress(ValidationError):

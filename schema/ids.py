@@ -5,6 +5,7 @@ So a replay computes the same ids, and an id names the day partition that holds 
 
 from hashlib import blake2b
 
+FIRST_ID = "00000000-0000-0000-0000-000000000000"
 _TIME = len("00000000-0000-")
 
 

@@ -5,12 +5,15 @@ Times are seconds since the epoch.
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from .states import Outcome, Reason, State
 
 MAX_ENVELOPE_ITEMS = 100
-NO_JSON = Raw(b"{}")
+
+
+def _empty_object() -> Raw:
+    return Raw(b"{}")
 
 
 class Origin(Struct, omit_defaults=True, gc=False):
@@ -24,7 +27,7 @@ class Origin(Struct, omit_defaults=True, gc=False):
     correlation_id: str
     source_id: str | None = None
     user_id: str | None = None
-    data: Raw = NO_JSON  # without its secret fields
+    data: Raw = field(default_factory=_empty_object)  # without its secret fields
     sealed: str | None = None  # those fields, encrypted
     traceparent: str | None = None
 
@@ -41,7 +44,8 @@ class Notification(Struct, omit_defaults=True, gc=False):
     expires_at: float
     address: str | None = None
     template_version: str | None = None
-    profile: Raw = NO_JSON  # the recipient as the template sees them
+    profile: Raw = field(default_factory=_empty_object)  # the recipient as the template sees them
+    planned_at: float | None = None  # the end of a planned wait, from which its latency counts
     attempt: int = 1  # numbers the next provider call; never reused
     failures: int = 0  # the calls that count against the tier's retry list
 

@@ -52,14 +52,14 @@ def _zones() -> dict[str, str]:
     return {zone.lower(): zone for zone in available_timezones()}
 
 
-def _zone(text: str) -> str:
+def zone_name(text: str) -> str:
     if text.lower() not in _zones():
         raise ValueError("is not an IANA time zone such as Europe/Vienna")
     return _zones()[text.lower()]
 
 
 Locale = Annotated[Text, AfterValidator(canonical_locale)]
-Zone = Annotated[Text, AfterValidator(_zone)]
+Zone = Annotated[Text, AfterValidator(zone_name)]
 
 
 class Profile(BaseModel):

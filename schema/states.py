@@ -33,7 +33,7 @@ LEGAL_MOVES: dict[State, frozenset[State]] = {
     State.DELIVERED: frozenset({State.BOUNCED}),
     State.BOUNCED: frozenset(),
     State.FAILED: _REPORTED,
-    State.DEAD: _REPORTED | {State.SCHEDULED, State.QUEUED},
+    State.DEAD: _REPORTED | {State.SCHEDULED, State.QUEUED, State.SUPPRESSED},
     State.UNKNOWN: _REPORTED | {State.FAILED},
     State.SUPPRESSED: _REPORTED | {State.SCHEDULED, State.QUEUED},
     State.DIGESTED: frozenset(),
@@ -48,6 +48,8 @@ class Reason(StrEnum):
     # scheduled
     SCHEDULED = auto()
     PAUSED = auto()
+    RULE_CEILING = auto()
+    REPLAYED = auto()
     BREAKER_OPEN = auto()
     # scheduled or suppressed
     RATE_LIMITED = auto()
@@ -59,6 +61,8 @@ class Reason(StrEnum):
     COUNTRY_NOT_ALLOWED = auto()
     CHANNEL_NOT_REQUESTED = auto()
     OPTED_OUT = auto()
+    SHADOW = auto()
+    NO_LONGER_MATCHES = auto()
     # retrying
     PROVIDER_UNAVAILABLE = auto()
     PROVIDER_MISCONFIGURED = auto()
@@ -95,6 +99,7 @@ class EventReason(StrEnum):
     CONDITION_FALSE = auto()
     # rejected
     INVALID_JSON = auto()
+    INVALID_AVRO = auto()
     INVALID_TEXT = auto()
     INVALID_EVENT = auto()
     TOO_LARGE = auto()

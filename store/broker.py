@@ -72,6 +72,10 @@ class Broker:
         async with self._channel() as (channel, _):
             return await self._declare(channel)
 
+    async def ping(self) -> None:
+        async with self._channel() as (channel, _):
+            await declare_exchange(channel, self._project)
+
     async def publish(self, routing_key: str, body: bytes, *, urgent: bool) -> bool:
         """Return once the message is safe in a queue, or False if no queue takes the key."""
         async with self._channel() as (channel, exchange):

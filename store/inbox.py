@@ -1,7 +1,9 @@
 """Which events have been seen: the inbox in PostgreSQL, with tokens in Redis in front of it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from ..schema.ids import event_id
 from .database import Sql, Transaction, queries, uuids
 from .redis import Redis
 
@@ -27,7 +29,20 @@ async def enter(transaction: Transaction, fingerprints: dict[str, str], now_ms: 
     """Enter the identities, and return those that were there already."""
     entered = await transaction.decode(set[str], _SQL["enter"], fingerprints=fingerprints, first_seen=now_ms)
     others = fingerprints.keys() - entered
-    rows = await transaction.rows(_SQL["seen"], identities=uuids(others)) if others else []
+    return await look_up(transaction, others) if others else {}
+
+
+async def routed(sql: Sql, identities: list[str]) -> set[str]:
+    """Those of the identities whose event has been routed."""
+    ids = {
+        event_id(seen.first_seen_ms, identity): identity
+        for identity, seen in (await look_up(sql, identities)).items()
+    }
+    return {ids[row[0]] for row in await sql.rows(_SQL["routed"], ids=uuids(ids))}
+
+
+async def look_up(sql: Sql, identities: Iterable[str]) -> dict[str, Seen]:
+    rows = await sql.rows(_SQL["seen"], identities=uuids(identities))
     return {identity: Seen(*seen) for identity, *seen in rows}
 
 

@@ -1,13 +1,20 @@
 """Kafka clients, and Postbell's own intake topics."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
+from aiokafka.conn import create_conn
+from aiokafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    TopicAlreadyExistsError,
+    UnknownTopicOrPartitionError,
+    for_code,
+)
 
 from ..config.environment import Environment
 from ..schema.errors import PostbellError
@@ -35,7 +42,7 @@ async def reaching_kafka() -> AsyncIterator[None]:
 class Kafka:
     def __init__(self, environment: Environment) -> None:
         tls, password = environment.kafka_tls_context(), environment.kafka_password
-        self._options = {
+        self._options: dict[str, Any] = {
             "security_protocol": ("SASL_" if password else "") + ("SSL" if tls else "PLAINTEXT"),
             "ssl_context": tls,
             "sasl_mechanism": environment.kafka_mechanism,
@@ -58,8 +65,7 @@ class Kafka:
             **options,
         )
         try:
-            async with reaching_kafka():
-                await consumer.start()
+            await self._connect(consumer.start())
             yield consumer
         finally:
             await close_quietly(consumer.stop())
@@ -98,8 +104,8 @@ class Kafka:
         """Create those that are missing, with up to three replicas."""
         admin = AIOKafkaAdminClient(**self._options)
         try:
+            await self._connect(admin.start())
             async with reaching_kafka():
-                await admin.start()
                 missing = set(topics) - set(await admin.list_topics())
                 cluster = await admin.describe_cluster()
                 brokers = [broker["node_id"] for broker in cluster["brokers"]]
@@ -132,6 +138,23 @@ class Kafka:
                 await self.close()
             raise
 
+    async def ping(self) -> None:
+        producer = await self.connect_producer()
+        async with reaching_kafka():
+            if not await producer.client.force_metadata_update():
+                raise Unreachable("Kafka", "no broker answers")
+
+    async def _connect(self, connecting: Awaitable[object]) -> None:
+        async with reaching_kafka():
+            try:
+                await connecting
+            except KafkaConnectionError:
+                # The client hides whether it was the network, TLS or the password. One bare connection tells.
+                options = dict(self._options)
+                host, _, port = options.pop("bootstrap_servers")[0].rpartition(":")
+                (await create_conn(host.strip("[]"), int(port), **options)).close()
+                raise
+
     async def close(self) -> None:
         if producer := self._producer:
             self._producer = None
@@ -148,8 +171,7 @@ class Kafka:
                     max_request_size=4 * MAX_EVENT_BYTES,
                 )
                 try:
-                    async with reaching_kafka():
-                        await producer.start()
+                    await self._connect(producer.start())
                 except BaseException:
                     await close_quietly(producer.stop())
                     raise

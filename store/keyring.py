@@ -44,6 +44,8 @@ class Keyring:
 
     def open(self, token: str, owner: str) -> bytes:
         key_id, _, encoded = token.partition(".")
+        if not encoded:
+            raise Unsealable("its secret fields have been purged")
         if key_id not in self._ciphers:
             raise Unsealable(f"key {key_id} is in neither POSTBELL_SECRET_KEY nor POSTBELL_OLD_SECRET_KEYS")
         sealed = b64decode(encoded)

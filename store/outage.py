@@ -5,10 +5,11 @@ import random
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from ..schema.errors import PostbellError
+from ..telemetry.health import Health
 from ..telemetry.logs import log
 
 T = TypeVar("T")
@@ -46,16 +47,21 @@ def reaching(server: str, *transient: type[Exception]) -> Iterator[None]:
 class Patience:
     """Waits out outages: without end in a role, and for `limit` seconds in a command."""
 
-    def __init__(self, limit: float | None = None) -> None:
+    def __init__(self, health: Health, limit: float | None = None) -> None:
+        self._health = health
         self.stopping = asyncio.Event()
         self._limit = limit
         self._logged_at: dict[str, float] = {}
 
-    async def __call__(self, work: Callable[[], Awaitable[T]], *, even_if_stopping: bool = False) -> T:
+    async def __call__(
+        self, work: Callable[[], Awaitable[T]], *, even_if_stopping: bool = False, endless: bool = False
+    ) -> T:
+        """One try should be brief, and liveness watches it, unless it is an `endless` loop."""
         started, delay, awaited = time.monotonic(), 0.05, None
         while True:
             try:
-                result = await work()
+                with nullcontext() if endless else self._health.watching():
+                    result = await work()
             except Unreachable as error:
                 if self._limit is not None and time.monotonic() - started > self._limit:
                     raise

@@ -21,7 +21,7 @@ class Choice(Struct):
     changed_at: float | None = None
 
 
-async def save_recipients(sql: Sql, recipients: Iterable[Recipient]) -> None:
+async def save_recipients(sql: Sql, recipients: Iterable[Recipient], *, replace: bool = False) -> None:
     """Create each, or change the fields that it was given. Of two for one id, the later wins."""
     rows: dict[str, dict[str, Any]] = {}
     for recipient in recipients:
@@ -29,7 +29,11 @@ async def save_recipients(sql: Sql, recipients: Iterable[Recipient]) -> None:
         attributes = earlier.get("attributes", {}) | recipient.attributes
         rows[recipient.id] = earlier | recipient.model_dump(exclude_unset=True) | {"attributes": attributes}
     if rows:
-        await sql.rows(_SQL["save"], recipients=[rows[key] for key in sorted(rows)])
+        await sql.rows(_SQL["save"], recipients=[rows[key] for key in sorted(rows)], merge=not replace)
+
+
+async def load_recipient(sql: Sql, recipient_id: str) -> dict[str, Any] | None:
+    return next(iter(await sql.dicts(_SQL["load"], id=recipient_id)), None)
 
 
 async def save_choices(sql: Sql, choices: list[Choice]) -> None:

@@ -7,6 +7,7 @@ from typing import Self
 from ..config.environment import Environment
 from ..config.project import Project
 from ..config.units import DAY
+from ..telemetry.health import Health
 from .breakers import Breakers
 from .broker import Broker
 from .database import Database
@@ -24,7 +25,8 @@ class Runtime:
         """`patience` is how long a server that is down is waited for. The default is without end."""
         self.project = project  # replaced whole when the files change
         self.environment = environment
-        self.patiently = Patience(patience)
+        self.health = Health()
+        self.patiently = Patience(self.health, patience)
         self.stopping = self.patiently.stopping
         self.keyring = Keyring(
             [

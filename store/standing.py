@@ -1,7 +1,7 @@
 """Whether a notification may go now: stops, consent and expiry, judged alike by router and worker."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
@@ -9,30 +9,9 @@ from ..schema.notification import Notification, Verdict
 from ..schema.recipient import Preference
 from ..schema.states import Reason, State
 from .database import Sql, queries
+from .stops import Stop
 
 _SQL = queries("standing")
-
-
-class Stop(Struct, frozen=True):
-    """A pause or a cancel. It covers what matches all of its filters, and may precede the event."""
-
-    id: int
-    effect: Literal["pause", "cancel"]
-    rule: str | None = None
-    source: str | None = None  # an event's source, or its topic
-    channel: str | None = None
-    since: float | None = None  # these two bound the event's time
-    until: float | None = None
-
-    def covers(self, notification: Notification) -> bool:
-        event = notification.event
-        return (
-            self.rule in (None, notification.rule)
-            and self.channel in (None, notification.channel)
-            and self.source in (None, event.source, event.topic)
-            and (self.since is None or event.occurred_at >= self.since)
-            and (self.until is None or event.occurred_at <= self.until)
-        )
 
 
 class Standing(Struct, dict=True):
@@ -50,23 +29,30 @@ class Standing(Struct, dict=True):
 
     def judge(self, notification: Notification, now: float) -> Verdict | None:
         """What keeps the notification from going now, if anything does. Pure."""
-        stops = [stop for stop in self.stops if stop.covers(notification)] if self.stops else ()
-        for stop in stops:
-            if stop.effect == "cancel":
-                return Verdict(State.CANCELLED, Reason.CANCELLED, f"by stop {stop.id}")
+        return (
+            self.stopped(notification, "cancel")
+            or expired(notification, now)
+            or self.refusal(notification)
+            or self.stopped(notification, "pause")
+        )
+
+    def stopped(self, notification: Notification, effect: str) -> Verdict | None:
+        for stop in self.stops:
+            if stop.effect == effect and stop.covers(notification):
+                return stop.verdict(notification)
+        return None
+
+    def refusal(self, notification: Notification) -> Verdict | None:
         if notification.recipient_id in self.inactive:
             return Verdict(State.SUPPRESSED, Reason.INACTIVE_RECIPIENT)
-        if (choices := self._choices.get(notification.recipient_id)) and not choices.get(
-            notification.channel, True
-        ):
+        choices = self._choices.get(notification.recipient_id)
+        if choices and not choices.get(notification.channel, choices.get("", True)):
             return Verdict(State.SUPPRESSED, Reason.OPTED_OUT, f"{notification.channel} is switched off")
-        if now >= notification.expires_at:
-            return Verdict(State.EXPIRED, Reason.EXPIRED)
-        for stop in stops:
-            return Verdict(
-                State.SCHEDULED, Reason.PAUSED, f"by stop {stop.id}", notification.expires_at, stop.id
-            )
         return None
+
+
+def expired(notification: Notification, now: float) -> Verdict | None:
+    return Verdict(State.EXPIRED, Reason.EXPIRED) if now >= notification.expires_at else None
 
 
 async def look(sql: Sql, recipients: Iterable[str], *, profiles: bool = False) -> Standing:

@@ -14,11 +14,16 @@ class Timer(NamedTuple):
     key: str
     attempt: int
     leased_until: str
+    cursor: str | None
 
 
 async def next_due(sql: Sql) -> dict[str, float]:
     """By tier, the seconds until its first timer: negative when that is late."""
     return dict(await sql.rows(_SQL["next_due"]))
+
+
+async def late_by(sql: Sql) -> float:
+    return max([0.0, *(-wait for wait in (await next_due(sql)).values())])
 
 
 async def lease(sql: Sql, tier: str, limit: int, seconds: float) -> list[Timer]:
@@ -31,8 +36,10 @@ async def finish(sql: Sql, timers: list[Timer]) -> None:
     await sql.rows(_SQL["finish"], kind=timers[0].kind, keys=keys, leased_until=timers[0].leased_until)
 
 
-async def set_timers(sql: Sql, kind: str, keys: Iterable[str], tier: str, delay: float = 0) -> None:
-    await sql.rows(_SQL["set"], kind=kind, keys=list(keys), tier=tier, delay=delay)
+async def set_timers(
+    sql: Sql, kind: str, keys: Iterable[str], tier: str, delay: float = 0, cursor: str | None = None
+) -> None:
+    await sql.rows(_SQL["set"], kind=kind, keys=list(keys), tier=tier, delay=delay, cursor=cursor)
 
 
 async def wake_unpaused(sql: Sql, limit: int) -> int:

@@ -1,6 +1,7 @@
 """Writes events and new notifications into the trail, and reads notifications back."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -8,6 +9,7 @@ from msgspec import Raw, Struct
 from ..config.templates import MessageTemplate, TemplateSource
 from ..schema.notification import Move, Notification
 from ..schema.states import EventOutcome, EventReason, Reason, State
+from ..telemetry import metrics
 from .database import Sql, queries, uuids
 
 _SQL = queries("trail")
@@ -32,6 +34,7 @@ class EventRow(Struct, omit_defaults=True, gc=False):
     options: dict[str, Any] | None = None
     sealed: str | None = None
     keep_until: float | None = None
+    first_received_at: float | None = None  # set by a replay
 
 
 class Stored(Struct, gc=False):
@@ -48,7 +51,12 @@ async def write_events(sql: Sql, events: list[EventRow]) -> None:
         await sql.rows(_SQL["write_events"], events=events)
 
 
-async def write_notifications(sql: Sql, moves: Iterable[Move]) -> None:
+async def take_unmatched(sql: Sql, ids: Collection[str]) -> dict[str, float]:
+    """Remove those of the events that matched no rule, and return when each was received."""
+    return dict(await sql.rows(_SQL["take_unmatched"], ids=uuids(ids))) if ids else {}
+
+
+async def write_notifications(sql: Sql, moves: Sequence[Move]) -> None:
     """Each move gives a new notification its first state."""
     rows = [
         {
@@ -64,6 +72,16 @@ async def write_notifications(sql: Sql, moves: Iterable[Move]) -> None:
     ]
     if rows:
         await sql.rows(_SQL["write_notifications"], notifications=rows)
+        count_moves(moves)
+
+
+def count_moves(moves: Iterable[Move]) -> None:
+    kinds = Counter(
+        (move.notification.priority, move.notification.channel, move.verdict.state, move.verdict.reason or "")
+        for move in moves
+    )
+    for labels, number in kinds.items():
+        metrics.NOTIFICATIONS.labels(*labels).inc(number)
 
 
 def pins(notification: Notification) -> dict[str, object]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ..schema.notification import Move
 from ..schema.states import LEGAL_MOVES, UNFINISHED
 from .database import Sql, queries, uuids
-from .trail import pins, verdict_fields
+from .trail import count_moves, pins, verdict_fields
 
 _SQL = queries("transitions")
 _LEGAL = "{" + ",".join(f"{old}>{new}" for old, allowed in LEGAL_MOVES.items() for new in allowed) + "}"
@@ -29,6 +29,7 @@ async def transition(sql: Sql, moves: Iterable[Move]) -> list[Move]:
                 unfinished=_UNFINISHED,
             )
             counted += [batch[key] for key in moved]
+    count_moves(counted)
     return counted
 
 

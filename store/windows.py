@@ -1,5 +1,6 @@
 """Sliding windows in Redis: the one mechanism behind every limit."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,13 +12,14 @@ class Window(Struct, array_like=True, gc=False):
     key: str  # one key has one span
     most: int
     span: float
+    waits: bool = False  # whether the excess joins a line
 
 
 class Slot(Struct, array_like=True, gc=False):
     """A place in each of some windows. Taking the same name twice takes one place."""
 
     name: str
-    windows: list[Window]
+    windows: Sequence[Window]
     give_up_at: float  # it joins the line for a full window only if its turn comes before this
 
 

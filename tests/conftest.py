@@ -34,7 +34,9 @@ def apache_kafka(sandbox):
 
 
 @pytest.fixture
-async def shop(sandbox, tmp_path):
+async def shop(sandbox, tmp_path, monkeypatch):
+    for name, value in sandbox.env.items():
+        monkeypatch.setenv(name, value)  # a role reads them again when it reloads
     configure_logs("warning")
     async with Shop(sandbox.env, tmp_path) as shop:
         yield shop

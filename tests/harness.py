@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -26,6 +27,7 @@ from postbell.cli.session import load
 from postbell.config.environment import read_environment
 from postbell.config.starter import STARTER
 from postbell.operations.imports import import_recipients
+from postbell.operations.keys import SCOPES, create_key
 from postbell.operations.migrate import migrate
 from postbell.schema.recipient import Recipient
 from postbell.store import trail
@@ -104,6 +106,25 @@ class Simulator:
         await eventually(reached, within=120)
 
 
+class Client:
+    def __init__(self, url, key=None):
+        self.session = aiohttp.ClientSession(url, headers={"Authorization": f"Bearer {key}"} if key else {})
+
+    async def __call__(self, route, body=None, *, expect=200, headers=None):
+        """Call "METHOD /path", check the status, and return the JSON."""
+        content = {"data": body} if isinstance(body, bytes) else {"json": body}
+        async with self.session.request(*route.split(), headers=headers, **content) as reply:
+            assert reply.status == expect, await reply.text()
+            assert reply.content_type == ("application/problem+json" if expect >= 400 else "application/json")
+            return await reply.json()
+
+    async def answers(self, path, status=200):
+        with suppress(aiohttp.ClientConnectionError):
+            async with self.session.get(path) as reply:
+                return reply.status == status
+        return False
+
+
 class Shop:
     """The starter project. Change its files, then `open` it, then `start` roles here or `spawn` them."""
 
@@ -125,6 +146,7 @@ class Shop:
         self.processes = []
         self._runtimes = []
         self._running = []
+        self._clients = []
 
     async def __aenter__(self):
         with psycopg.connect(self._admin_url, autocommit=True) as admin:
@@ -141,7 +163,8 @@ class Shop:
         try:
             await self.stop()
         finally:
-            await self.simulator.session.close()
+            for client in (self.simulator, *self._clients):
+                await client.session.close()
             if self._runtimes:
                 await self.delete_queues(*lanes_of(self._runtimes[0].project))
             for runtime in self._runtimes:
@@ -199,6 +222,23 @@ class Shop:
         for runtime, _ in running:
             runtime.stopping.set()
         await asyncio.wait_for(asyncio.gather(*(task for _, task in running)), 30)
+
+    async def serve_api(self, *scopes):
+        """Start the API here, and return a client with a key of these scopes, or of all."""
+        port = free_port()
+        await self.start(Roles(api=("127.0.0.1", port)))
+        self.api_url = f"http://127.0.0.1:{port}"
+        self.api_key = await create_key(self.runtime.database, f"key-{port}", scopes or list(SCOPES))
+        client = Client(self.api_url, self.api_key)
+        self._clients.append(client)
+        await eventually(lambda: client.answers("/openapi.json"))
+        return client
+
+    async def reloaded(self):
+        """Wait until every running role has the files as they are now."""
+        await eventually(
+            lambda: all(one.project.stamp == one.project.current_stamp() for one, _ in self._running)
+        )
 
     def spawn(self, *arguments, **env):
         """Run a role as a process, logging to `process.log`."""
@@ -301,7 +341,8 @@ class Shop:
     def notifications(self):
         """All but the channels that an event itself left out."""
         return self.sql(
-            "SELECT * FROM audit.notifications WHERE reason IS DISTINCT FROM 'channel_not_requested'"
+            "SELECT * FROM audit.notifications"
+            " WHERE concat(reason, detail) NOT LIKE '%channel_not_requested%'"
             " ORDER BY event_source_id, recipient_id, channel"
         )
 

@@ -75,7 +75,7 @@ async def test_sigterm_finishes_the_calls_in_flight(shop):
     await shop.add_people(60)
     await shop.simulator.behave("sendgrid", latency=1)
     await shop.emit(*(shipped(f"e{n}", user=f"u{n}") for n in range(60)))
-    process = shop.spawn("run")
+    process = shop.spawn("run", "--port", "0")
     await shop.simulator.reaches("sendgrid", 1)
     assert await shop.terminate(process) == 0
     assert 0 < shop.count("delivery_state = 'sent'") == await shop.simulator.count("sendgrid") < 60
@@ -102,7 +102,7 @@ async def test_a_server_that_goes_down_is_waited_for_and_nothing_is_dropped(
     await shop.add_people(600)
     await shop.simulator.behave("sendgrid", latency=0.05)
     await shop.emit(*(shipped(f"e{n}", user=f"u{n}") for n in range(500)))
-    process = shop.spawn("run")
+    process = shop.spawn("run", "--port", "0")
     await shop.simulator.reaches("sendgrid", 1)
 
     def is_waiting():
@@ -125,7 +125,7 @@ async def test_a_role_that_is_waiting_for_a_server_stops_when_told_to(shop):
     await shop.open()
     nowhere = f"127.0.0.1:{free_port()}"
     process = shop.spawn(
-        "run", POSTBELL_KAFKA_URL=nowhere, POSTBELL_AMQP_URL=f"amqp://me:hush-hush@{nowhere}/"
+        "run", "--port", "0", POSTBELL_KAFKA_URL=nowhere, POSTBELL_AMQP_URL=f"amqp://me:hush-hush@{nowhere}/"
     )
     await eventually(lambda: all(server in process.log.read_text() for server in ("Kafka", "RabbitMQ")))
     assert await shop.terminate(process) == 0

@@ -30,7 +30,7 @@ async def test_example_project_runs_as_it_stands(shop, sandbox, project):
     await shop.cli("migrate")
     assert "Imported 4 recipients" in await shop.cli("recipients", "import", home / "recipients.csv")
     await shop.cli("send", home / "events.jsonl")
-    process = shop.spawn("run")
+    process = shop.spawn("run", "--port", "0")
 
     assert await shop.settled(events=5) == [
         ("e1", "email", "sent", None),

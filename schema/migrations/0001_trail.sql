@@ -78,6 +78,8 @@ CREATE TABLE postbell.events (
     outcome         text NOT NULL,
     reason          text,
     detail          text,
+    replayed_at     timestamptz,
+    had_secrets     boolean NOT NULL,
     data            json,  -- of routed events only, and without secret fields
     options         json
 ) PARTITION BY RANGE (id);
@@ -117,7 +119,9 @@ CREATE TABLE postbell.notifications (
 ) PARTITION BY RANGE (id);
 CREATE INDEX ON postbell.notifications (event_id);
 CREATE INDEX ON postbell.notifications (recipient_id);
-CREATE INDEX ON postbell.notifications (updated_at) WHERE state IN ('scheduled', 'queued', 'retrying');
+CREATE INDEX ON postbell.notifications (channel, priority, updated_at) WHERE state = 'queued';
+CREATE INDEX ON postbell.notifications (id) WHERE state IN ('scheduled', 'retrying');
+CREATE INDEX ON postbell.notifications (id) WHERE state IN ('dead', 'expired');
 
 -- Append-only and free of personal data. A row with an outcome is a provider call.
 CREATE TABLE postbell.history (
@@ -153,6 +157,7 @@ CREATE TABLE postbell.timers (
     tier    text NOT NULL,
     due_at  timestamptz NOT NULL,
     stop_id bigint,
+    cursor  text,  -- how far a job that goes page by page has come
     PRIMARY KEY (kind, key)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX ON postbell.timers (tier, due_at);
@@ -176,7 +181,22 @@ CREATE TABLE postbell.stops (
     lifted_by  text
 );
 CREATE INDEX ON postbell.stops (key) WHERE lifted_at IS NULL;
-CREATE INDEX ON postbell.stops (lifted_at) WHERE lifted_at IS NOT NULL;
+CREATE INDEX ON postbell.stops (lifted_at) WHERE effect = 'pause';
+
+CREATE FUNCTION postbell.stop_as_json(s postbell.stops) RETURNS json
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN json_build_object(
+    'id', s.id, 'effect', s.effect, 'scope', s.scope, 'key', s.key, 'rule', s.rule, 'source', s.source,
+    'channel', s.channel, 'since', date_part('epoch', s.since), 'until', date_part('epoch', s.until));
+
+CREATE TABLE postbell.api_keys (
+    hash       bytea PRIMARY KEY,
+    name       text NOT NULL,
+    scopes     text[] NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    revoked_at timestamptz
+);
+CREATE UNIQUE INDEX ON postbell.api_keys (name) WHERE revoked_at IS NULL;
 
 CREATE FUNCTION postbell.first_id_at(moment timestamptz) RETURNS uuid
 LANGUAGE sql IMMUTABLE PARALLEL SAFE

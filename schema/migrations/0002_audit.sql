@@ -11,7 +11,7 @@ END;
 
 CREATE VIEW audit.events AS
 SELECT id AS event_id, source_id AS event_source_id, source, type AS event_type, recipient_id,
-       correlation_id, outcome, reason, detail, occurred_at, received_at,
+       correlation_id, outcome, reason, detail, occurred_at, received_at, replayed_at,
        topic, kafka_partition, kafka_offset, traceparent
 FROM postbell.events;
 

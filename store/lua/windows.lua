@@ -24,6 +24,9 @@ local function refuse(slot, windows, give_up_at)
     for index, window in ipairs(windows) do
         local key, most, span = prefix .. window[1], window[2], window[3]
         if fits_at(key, most, span, 0) and (tonumber(redis.call('ZSCORE', key, slot)) or 0) <= now - span then
+            if not window[4] then
+                return {fits_at(key, most, span, 0), index - 1}
+            end
             local waiting = prefix .. 'waiting:' .. window[1]
             redis.call('ZREMRANGEBYSCORE', waiting, '-inf', now)
             redis.call('ZREM', waiting, slot)

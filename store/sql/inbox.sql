@@ -21,3 +21,6 @@ WITH forgotten AS (
     RETURNING 1
 )
 SELECT count(*) FROM forgotten;
+
+-- name: routed
+SELECT id::text FROM postbell.events WHERE id = ANY(%(ids)s::uuid[]) AND outcome = 'routed';

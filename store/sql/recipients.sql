@@ -4,7 +4,7 @@ INSERT INTO postbell.recipients AS old (id, name, email, phone, locale, timezone
 SELECT r.id, r.name, r.email, r.phone, r.locale, r.timezone, coalesce(r.active, true),
        jsonb_strip_nulls(coalesce(known.attributes, '{}') || coalesce(given->'attributes', '{}'))
 FROM jsonb_array_elements(%(recipients)s::jsonb) given
-LEFT JOIN LATERAL (SELECT r, r.attributes FROM postbell.recipients r WHERE id = given->>'id' FOR UPDATE) known ON true,
+LEFT JOIN LATERAL (SELECT r, r.attributes FROM postbell.recipients r WHERE %(merge)s AND id = given->>'id' FOR UPDATE) known ON true,
      jsonb_populate_record(known.r, given) r
 ON CONFLICT (id) DO UPDATE SET
     name = excluded.name, email = excluded.email, phone = excluded.phone, locale = excluded.locale,
@@ -35,3 +35,6 @@ SELECT DISTINCT ON (recipient_id, channel) recipient_id, channel, enabled, chang
 ORDER BY recipient_id, channel, changed_at DESC, enabled
 ON CONFLICT (recipient_id, channel) DO UPDATE SET enabled = excluded.enabled, changed_at = excluded.changed_at
 WHERE excluded.changed_at >= old.changed_at;
+
+-- name: load
+SELECT id, name, email, phone, locale, timezone, active, attributes FROM postbell.recipients WHERE id = %(id)s;

@@ -5,9 +5,9 @@ SELECT * FROM audit.events WHERE event_id = ANY(ARRAY(
     UNION (SELECT event_id FROM postbell.notifications WHERE id = %(uuid)s::uuid)
     UNION (SELECT id FROM postbell.events WHERE source_id = %(id)s ORDER BY received_at DESC LIMIT %(limit)s)
     UNION (SELECT id FROM postbell.events WHERE correlation_id = %(id)s ORDER BY received_at DESC LIMIT %(limit)s)
-    UNION (SELECT id FROM postbell.events WHERE recipient_id = %(id)s AND outcome <> 'routed'
+    UNION (SELECT id FROM postbell.events WHERE recipient_id = %(recipient)s AND outcome <> 'routed'
            ORDER BY received_at DESC LIMIT %(limit)s)
-    UNION (SELECT event_id FROM postbell.notifications WHERE recipient_id = %(id)s
+    UNION (SELECT event_id FROM postbell.notifications WHERE recipient_id = %(recipient)s
            ORDER BY created_at DESC LIMIT %(limit)s)))
 ORDER BY received_at DESC, kafka_offset DESC LIMIT %(limit)s;
 
@@ -15,7 +15,7 @@ ORDER BY received_at DESC, kafka_offset DESC LIMIT %(limit)s;
 -- Asked about an event, all of its notifications; about a recipient or a notification, only theirs.
 SELECT * FROM audit.notifications WHERE notification_id = ANY(ARRAY(
     (SELECT id FROM postbell.notifications WHERE id = %(uuid)s::uuid)
-    UNION (SELECT id FROM postbell.notifications WHERE recipient_id = %(id)s AND event_id = ANY(%(events)s::uuid[]))
+    UNION (SELECT id FROM postbell.notifications WHERE recipient_id = %(recipient)s AND event_id = ANY(%(events)s::uuid[]))
     UNION (SELECT id FROM postbell.notifications WHERE event_id = ANY(%(whole_events)s::uuid[]) LIMIT %(limit)s)))
 ORDER BY rule, recipient_id, channel;
 
@@ -24,7 +24,7 @@ SELECT notification_id, at, attempt, state, reason, detail, due_at, outcome, pro
 FROM postbell.history WHERE notification_id = ANY(%(ids)s::uuid[]) ORDER BY at, attempt;
 
 -- name: consent
-SELECT * FROM (SELECT * FROM audit.consent WHERE recipient_id = %(id)s ORDER BY changed_at DESC LIMIT %(limit)s) latest
+SELECT * FROM (SELECT * FROM audit.consent WHERE recipient_id = %(recipient)s ORDER BY changed_at DESC LIMIT %(limit)s) latest
 ORDER BY changed_at;
 
 -- name: event_counts
@@ -37,5 +37,11 @@ SELECT channel, priority, state, reason, count(*) FROM (
     SELECT * FROM postbell.notifications WHERE id >= postbell.first_id_at(to_timestamp(%(since)s))
     UNION ALL
     SELECT * FROM postbell.notifications
-    WHERE id < postbell.first_id_at(to_timestamp(%(since)s)) AND state IN ('scheduled', 'queued', 'retrying')
+    WHERE id < postbell.first_id_at(to_timestamp(%(since)s)) AND (state = 'queued' OR state IN ('scheduled', 'retrying'))
 ) n GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4;
+
+-- name: oldest_queued
+SELECT r.channel, r.priority, date_part('epoch', now() - oldest.updated_at)
+FROM json_to_recordset(%(routes)s) AS r (channel text, priority text), LATERAL (
+    SELECT updated_at FROM postbell.notifications
+    WHERE state = 'queued' AND channel = r.channel AND priority = r.priority ORDER BY updated_at LIMIT 1) oldest;

@@ -12,8 +12,5 @@ SELECT json_build_object(
     'preferences', ARRAY(
         SELECT p FROM postbell.preferences p WHERE recipient_id = ANY((SELECT ids FROM wanted)::text[])),
     'stops', ARRAY(
-        SELECT json_build_object(
-            'id', id, 'effect', effect, 'scope', scope, 'key', key, 'rule', rule, 'source', source,
-            'channel', channel, 'since', date_part('epoch', since), 'until', date_part('epoch', until))
-        FROM postbell.stops WHERE lifted_at IS NULL AND key = '' ORDER BY id)
+        SELECT postbell.stop_as_json(s) FROM postbell.stops s WHERE lifted_at IS NULL AND key = '' ORDER BY id)
 )::text;

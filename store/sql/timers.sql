@@ -14,7 +14,7 @@ UPDATE postbell.timers SET due_at = now() + make_interval(secs => %(lease)s), st
 WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM postbell.timers WHERE tier = %(tier)s AND due_at <= now()
     ORDER BY due_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED))
-RETURNING kind, key, attempt, due_at::text;
+RETURNING kind, key, attempt, due_at::text, cursor;
 
 -- name: finish
 -- A timer that was set again while it was leased has another due time, and stays.
@@ -23,17 +23,18 @@ WHERE kind = %(kind)s AND key = ANY(ARRAY(SELECT json_array_elements_text(%(keys
   AND due_at + '0s' = %(leased_until)s::timestamptz;
 
 -- name: set
-INSERT INTO postbell.timers (kind, key, tier, due_at)
-SELECT %(kind)s, key, %(tier)s, now() + make_interval(secs => %(delay)s)
+INSERT INTO postbell.timers (kind, key, tier, due_at, cursor)
+SELECT %(kind)s, key, %(tier)s, now() + make_interval(secs => %(delay)s), %(cursor)s
 FROM json_array_elements_text(%(keys)s) key ORDER BY key
-ON CONFLICT (kind, key) DO UPDATE SET due_at = excluded.due_at;
+ON CONFLICT (kind, key) DO UPDATE SET due_at = excluded.due_at, cursor = excluded.cursor;
 
 -- name: wake_unpaused
 -- It looks back a day, since a worker may set such a timer just after the pause has ended.
 WITH woken AS (
     UPDATE postbell.timers SET due_at = now(), stop_id = NULL WHERE ctid = ANY(ARRAY(
         SELECT ctid FROM postbell.timers
-        WHERE stop_id = ANY(ARRAY(SELECT id FROM postbell.stops WHERE lifted_at > now() - interval '1 day'))
+        WHERE stop_id = ANY(ARRAY(
+            SELECT id FROM postbell.stops WHERE effect = 'pause' AND lifted_at > now() - interval '1 day'))
         LIMIT %(limit)s FOR UPDATE SKIP LOCKED))
     RETURNING 1
 )
@@ -44,8 +45,9 @@ SELECT count(*) FROM woken;
 WITH adopted AS (
     INSERT INTO postbell.timers (kind, key, attempt, tier, due_at)
     SELECT 'send', id, attempt, priority, now() FROM postbell.notifications n
-    WHERE state IN ('scheduled', 'queued', 'retrying') AND updated_at < now() - make_interval(secs => %(age)s)
-      AND (state <> 'queued' OR channel || '.' || priority NOT IN (SELECT json_array_elements_text(%(backlogged)s)))
+    WHERE updated_at < now() - make_interval(secs => %(age)s)
+      AND (state IN ('scheduled', 'retrying') OR state = 'queued'
+           AND channel || '.' || priority NOT IN (SELECT json_array_elements_text(%(backlogged)s)))
       AND NOT EXISTS (SELECT FROM postbell.timers t WHERE kind = 'send' AND key = n.id::text)
     LIMIT %(limit)s
     ON CONFLICT DO NOTHING

@@ -3,17 +3,28 @@ WITH event AS (
     SELECT * FROM json_to_recordset(%(events)s) AS (
         id uuid, occurred_at float8, topic text, partition int, "offset" bigint, source text, source_id text,
         type text, recipient_id text, correlation_id text, traceparent text, outcome text, reason text,
-        detail text, data json, options json, sealed text, keep_until float8)
+        detail text, data json, options json, sealed text, keep_until float8, first_received_at float8)
 ), kept AS (
     INSERT INTO postbell.sealed (event_id, content, keep_until)
     SELECT id, sealed, to_timestamp(keep_until) FROM event WHERE sealed IS NOT NULL
 )
 INSERT INTO postbell.events (
-    id, received_at, occurred_at, topic, kafka_partition, kafka_offset, source, source_id, type,
-    recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options)
-SELECT id, now(), to_timestamp(occurred_at), topic, partition, "offset", source, source_id, type,
-       recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options
+    id, received_at, replayed_at, occurred_at, topic, kafka_partition, kafka_offset, source, source_id, type,
+    recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options, had_secrets)
+SELECT id, coalesce(to_timestamp(first_received_at), now()), CASE WHEN first_received_at IS NOT NULL THEN now() END,
+       to_timestamp(occurred_at), topic, partition, "offset", source, source_id, type,
+       recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options,
+       sealed IS NOT NULL AND keep_until IS NULL
 FROM event;
+
+-- name: take_unmatched
+-- For a replay, which writes these events anew in the same transaction.
+WITH taken AS (
+    DELETE FROM postbell.events WHERE id = ANY(%(ids)s::uuid[]) AND outcome = 'no_rule' RETURNING id, received_at
+), unsealed AS (
+    DELETE FROM postbell.sealed WHERE event_id IN (SELECT id FROM taken)
+)
+SELECT id::text, date_part('epoch', received_at) FROM taken;
 
 -- name: write_notifications
 -- Starting out as queued is the usual case, and needs no row of history.
@@ -48,7 +59,8 @@ SELECT coalesce(json_agg(found), '[]')::text FROM (
             'id', e.id, 'type', e.type, 'source', e.source, 'topic', e.topic, 'source_id', e.source_id,
             'occurred_at', date_part('epoch', e.occurred_at), 'correlation_id', e.correlation_id,
             'data', coalesce(e.data, '{}'), 'traceparent', e.traceparent, 'user_id', e.recipient_id,
-            'sealed', (SELECT content FROM postbell.sealed WHERE event_id = e.id))) AS notification
+            'sealed', CASE WHEN e.had_secrets
+                THEN coalesce((SELECT content FROM postbell.sealed WHERE event_id = e.id), 'purged') END)) AS notification
     FROM postbell.notifications n,
          LATERAL (SELECT * FROM postbell.events WHERE id = n.event_id LIMIT 1) e
     WHERE n.id = ANY(%(ids)s::uuid[])

@@ -1,0 +1,65 @@
+"""Commands that import recipients and their preferences."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .session import DEFAULT_CONFIG, Config, counted, parse_option, run
+
+if TYPE_CHECKING:
+    from ..operations.imports import Imported
+
+app = typer.Typer()
+recipients = typer.Typer(help="Who can be notified, and where.", no_args_is_help=True)
+preferences = typer.Typer(help="What recipients have agreed to.", no_args_is_help=True)
+app.add_typer(recipients, name="recipients")
+app.add_typer(preferences, name="preferences")
+
+File = Annotated[Path, typer.Argument(help="CSV or JSON Lines. - is standard input.")]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Import the good rows even if some are bad.")
+]
+
+
+@recipients.command("import")
+def import_people(file: File, skip_bad_rows: SkipBadRows = False, config: Config = DEFAULT_CONFIG) -> None:
+    """Create or update recipients. Columns that the file lacks keep their values."""
+    from ..operations.imports import import_recipients
+
+    _report(
+        run(config, lambda runtime: import_recipients(runtime, file, skip_bad=skip_bad_rows)), "recipient"
+    )
+
+
+@preferences.command("import")
+def import_choices(
+    file: File,
+    opt_outs: Annotated[bool, typer.Option("--opt-outs", help="Every row is an opt-out.")] = False,
+    timezone: Annotated[str | None, typer.Option(help="The IANA zone of times without an offset.")] = None,
+    skip_bad_rows: SkipBadRows = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Import opt-outs and preferences with their original time and origin. A later change is kept."""
+    from zoneinfo import ZoneInfo
+
+    from ..operations.preference_import import import_preferences
+    from ..schema.recipient import zone_name
+
+    zone = ZoneInfo(parse_option("--timezone", zone_name, timezone)) if timezone else None
+    result = run(
+        config,
+        lambda runtime: import_preferences(
+            runtime, file, opt_outs=opt_outs, zone=zone, skip_bad=skip_bad_rows
+        ),
+    )
+    _report(result, "preference")
+
+
+def _report(result: "Imported", noun: str) -> None:
+    if result.skipped.count:
+        typer.echo(f"{result.skipped}\nSkipped {counted(result.skipped.count, 'bad row')}.", err=True)
+    typer.echo(f"Imported {counted(result.rows, noun)}.")
+    for fate, columns in {"Kept as attributes": result.attributes, "Ignored": result.ignored}.items():
+        if columns:
+            typer.echo(f"{fate}: {', '.join(sorted(columns)[:30])}")

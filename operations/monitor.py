@@ -1,0 +1,70 @@
+"""Keeps a process's health and gauges current."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+
+from ..store import timers
+from ..store.broker import lanes_of
+from ..store.database import queries
+from ..store.outage import Unreachable
+from ..store.runtime import Runtime
+from ..telemetry import metrics
+
+_SQL = queries("reports")
+_EVERY = 2.0
+
+
+async def keep_beating(runtime: Runtime) -> None:
+    while True:
+        runtime.health.beat()
+        await asyncio.sleep(1)
+
+
+async def watch_servers(runtime: Runtime, needed: Collection[str]) -> None:
+    probes: dict[str, Callable[[], Awaitable[object]]] = {
+        "PostgreSQL": lambda: runtime.database.value("SELECT 1"),
+        "Redis": runtime.ledger.read,
+        "RabbitMQ": runtime.broker.ping,
+        "Kafka": runtime.kafka.ping,
+    }
+
+    async def is_up(server: str) -> bool:
+        with suppress(Unreachable, TimeoutError):
+            await asyncio.wait_for(probes[server](), 5)
+            return True
+        return False
+
+    while not runtime.stopping.is_set():
+        answers = dict(zip(needed, await asyncio.gather(*map(is_up, needed)), strict=True))
+        for server, up in answers.items():
+            metrics.SERVER_UP.labels(server).set(up)
+        down = [server for server, up in answers.items() if not up]
+        runtime.health.unready = f"waiting for {', '.join(down)}" if down else None
+        await runtime.patiently.rest(_EVERY)
+    runtime.health.unready = "stopping"
+
+
+async def lane_ages(runtime: Runtime) -> dict[tuple[str, str], float]:
+    """By channel and lane. It comes from the trail, so it also grows when no worker is running."""
+    project = runtime.project
+    ages: dict[tuple[str, str], float] = dict.fromkeys(lanes_of(project), 0.0)
+    tiers = project.settings.priorities
+    routes = [
+        {"channel": channel, "priority": tier} for channel in project.settings.channels for tier in tiers
+    ]
+    for channel, tier, age in await runtime.database.rows(_SQL["oldest_queued"], routes=routes):
+        ages[channel, tiers[tier].lane] = max(ages[channel, tiers[tier].lane], age)
+    return ages
+
+
+async def watch_installation(runtime: Runtime) -> None:
+    """The gauges that are about the whole installation. Each scheduler reports them."""
+    while not runtime.stopping.is_set():
+        with suppress(Unreachable):
+            for lane, age in (await lane_ages(runtime)).items():
+                metrics.LANE_AGE.labels(*lane).set(age)
+            metrics.TIMER_DELAY.set(await timers.late_by(runtime.database))
+            for provider in runtime.project.settings.providers:
+                metrics.BREAKER_OPEN.labels(provider).set((await runtime.breakers.inspect(provider)).is_open)
+        await runtime.patiently.rest(_EVERY)

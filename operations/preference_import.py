@@ -1,0 +1,76 @@
+"""Imports opt-outs and preferences from an old sender, each with its original time and origin."""
+
+import time
+from collections.abc import Awaitable
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, Field
+
+from ..config.document import suggest
+from ..config.times import parse_time
+from ..schema.fields import Id, Text
+from ..store.recipients import Choice
+from ..store.runtime import Runtime
+from .files import BadRows, Row, column_name, read_rows
+from .imports import ID_ALIASES, Changes, Imported, import_rows, known_channels, switch
+
+_ALIASES = ID_ALIASES | {
+    **dict.fromkeys(
+        ("time", "timestamp", "date", "updated_at", "opted_out_at", "unsubscribed_at"), "changed_at"
+    ),
+    **dict.fromkeys(("unsubscribed", "opt_out", "optout"), "opted_out"),
+    "subscribed": "enabled",
+    "source": "origin",
+}
+_CLOCK_SKEW = 300
+
+
+class _Line(BaseModel):
+    id: Id
+    channel: Text = Field(description="Or `all`.")
+    origin: Text | None = None
+
+
+def import_preferences(
+    runtime: Runtime,
+    path: Path,
+    *,
+    opt_outs: bool = False,
+    zone: ZoneInfo | None = None,
+    skip_bad: bool = False,
+) -> Awaitable[Imported]:
+    """With `opt_outs`, a row that does not say otherwise is an opt-out."""
+    channels = known_channels(runtime.project) | {"all": ""}
+    result = Imported(BadRows(path))
+
+    def read(row: Row, changes: Changes) -> None:
+        named = ((column_name(heading), value) for heading, value in row.fields.items())
+        fields = {_ALIASES.get(name, name): value for name, value in named if value not in ("", None)}
+        result.ignored.update(fields.keys() - {*_Line.model_fields, "enabled", "opted_out", "changed_at"})
+        line = _Line.model_validate(fields)
+        if (channel := channels.get(column_name(line.channel).replace("e_mail", "email"))) is None:
+            raise ValueError(
+                f"channel: should be one of {', '.join(channels)}{suggest(line.channel, channels)}"
+            )
+        choice = Choice(line.id, channel, _enabled(fields, opt_outs), line.origin or f"import:{path.name}")
+        if "changed_at" in fields:
+            try:
+                choice.changed_at = parse_time(str(fields["changed_at"]), zone).timestamp()
+            except ValueError as error:
+                raise ValueError(f"changed_at: {error}") from None
+            if choice.changed_at > time.time() + _CLOCK_SKEW:
+                raise ValueError("changed_at: is in the future, and would override later changes")
+        changes.choices.append(choice)
+
+    return import_rows(runtime, read_rows(path, _ALIASES, "id"), result, read, skip_bad)
+
+
+def _enabled(fields: dict[str, object], opt_outs: bool) -> bool:
+    if "enabled" in fields:
+        return switch("enabled", fields["enabled"])
+    if "opted_out" in fields:
+        return not switch("opted_out", fields["opted_out"])
+    if opt_outs:
+        return False
+    raise ValueError("enabled: is required; for a file that lists only opt-outs, pass --opt-outs")

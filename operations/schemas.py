@@ -1,0 +1,43 @@
+"""JSON Schemas of the contracts, made from the types that enforce them."""
+
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from ..config.settings import Settings
+from ..delivery.providers import KINDS
+from ..schema.event import Event
+from ..schema.notification import Envelope
+
+_DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+
+
+def event_schema() -> dict[str, Any]:
+    return _DIALECT | Event.model_json_schema()
+
+
+def envelope_schema() -> dict[str, Any]:
+    return _DIALECT | msgspec.json.schema(Envelope)
+
+
+def config_schema() -> dict[str, Any]:
+    models: list[type[BaseModel]] = [Settings, *KINDS.values()]
+    references, schema = models_json_schema([(model, "validation") for model in models])
+    definitions = schema["$defs"]
+    for model in KINDS.values():
+        for key in definitions[model.__name__]["properties"].values():
+            for constraint in ("pattern", "format"):  # these values are usually a ${VARIABLE}
+                key.pop(constraint, None)
+    settings = definitions.pop("Settings")
+    settings["properties"]["providers"] = {
+        "type": "object",
+        "additionalProperties": {
+            "oneOf": [
+                references[model, "validation"] | {"properties": {"kind": {"const": kind}}}
+                for kind, model in KINDS.items()
+            ]
+        },
+    }
+    return _DIALECT | settings | {"$defs": definitions}  # type: ignore[no-any-return]
