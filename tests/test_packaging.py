@@ -79,7 +79,8 @@ def build_context():
 def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     # Only the image's build context is copied, so this also shows that it lacks nothing.
     if is_git_checkout():
-        names = run("git", "ls-files", "-z", *build_context(), cwd=ROOT).split("\0")
+        not_ignored = ("--cached", "--others", "--exclude-standard")
+        names = run("git", "ls-files", "-z", *not_ignored, *build_context(), cwd=ROOT).split("\0")
         files = [ROOT / name for name in names]
     else:
         files = [file for name in build_context() for file in (ROOT / name, *(ROOT / name).rglob("*"))]
