@@ -14,13 +14,15 @@ from ..store.outage import Stopped, Unreachable
 from ..store.runtime import Runtime
 from ..telemetry import metrics
 from ..telemetry.logs import locate, log
-from . import notifications, operate, recipients
+from . import notifications, operate, preferences, recipients
 from .auth import Guard
 from .endpoint import ANY_KEY, MAX_BODY_BYTES, OPEN, Endpoint, Endpoints, Request
 from .openapi import openapi
 from .problems import Problem, invalid
 
-endpoint = Endpoints([*notifications.endpoint, *recipients.endpoint, *operate.endpoint])
+endpoint = Endpoints(
+    [*notifications.endpoint, *recipients.endpoint, *preferences.endpoint, *operate.endpoint]
+)
 _NOBODY = Key("", [])
 _TOO_LARGE = f"A body is at most {MAX_BODY_BYTES:,} bytes."
 

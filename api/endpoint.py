@@ -102,6 +102,7 @@ class Endpoint:
     returns: Any
     takes: Any = None
     status: int = 200
+    query: tuple[str, ...] = ()  # the optional query parameters
     headers: Mapping[str, str] = field(default_factory=dict)  # the optional request headers, described
 
 

@@ -6,21 +6,28 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from ..config.units import DAY
 from ..operations.explain import Explanation, explain
 from ..operations.intake import OWN_SHAPE, read_event, to_intake
+from ..operations.stopping import add_stop
 from ..operations.why import why
 from ..schema.event import MAX_EVENT_BYTES, Event, Rejected
-from ..schema.fields import Text
+from ..schema.fields import Id, Text
 from ..schema.ids import digest
-from ..schema.states import EventReason
+from ..schema.notification import Move, Verdict
+from ..schema.selection import StopRequest
+from ..schema.states import EventReason, State
+from ..store import trail
 from ..store.outage import Unreachable
+from ..store.transitions import transition
 from .endpoint import MAX_BATCH, Endpoints, Request, refusal, validated
+from .operate import StopInForce
 from .problems import Problem, invalid
 
 endpoint = Endpoints()
+_MAY_HAVE_GONE = (State.QUEUED, State.RETRYING, State.SENT, State.UNKNOWN, State.DELIVERED)
 OneOrMany = Event | Annotated[list[Event], Field(min_length=1, max_length=MAX_BATCH)]
 
 
@@ -54,6 +61,7 @@ class NotificationStatus(BaseModel):
     created_at: datetime
     sent_at: datetime | None
     delivered_at: datetime | None
+    digest_id: uuid.UUID | None = Field(description="The notification that it was merged into.")
     history: list[Step]
 
 
@@ -144,6 +152,44 @@ async def read_trail(request: Request) -> Trail:
     if not story["events"]:
         raise Problem(404, "The trail has no such id. An event appears once a router has read it.")
     return Trail.model_validate(story)
+
+
+class Cancellation(BaseModel):
+    """Give one of event, key and recipient. The other fields narrow it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    event: Id | None = Field(None, description="An event's id. The event need not have arrived yet.")
+    key: Id | None = Field(None, description="A cancel key. It also covers events that come later.")
+    recipient: Id | None = Field(None, description="Their notifications of events up to now.")
+    source: Text | None = None
+    event_type: Text | None = None
+    rule: Text | None = None
+    channel: Text | None = None
+
+
+@endpoint("POST /api/cancellations", "send", StopInForce, takes=Cancellation, status=201)
+async def cancel(request: Request) -> StopInForce:
+    """Cancel what has not been sent yet, of one event, one cancel key or one recipient."""
+    wanted = await request.body(Cancellation)
+    if not (wanted.event or wanted.key or wanted.recipient):
+        raise invalid([((), "give one of event, key and recipient")])
+    stop = validated(StopRequest, wanted.model_dump() | {"effect": "cancel"})
+    return StopInForce.model_validate(await add_stop(request.runtime, stop, request.actor))
+
+
+@endpoint("POST /api/notifications/{id}/delivered", "send", Trail)
+async def confirm_delivery(request: Request) -> Trail:
+    """Report that a notification has reached its recipient, which calls off its fallback."""
+    database = request.runtime.database
+    found = await trail.load(database, [str(validated(uuid.UUID, request.path("id"), "id"))])
+    if not found:
+        raise Problem(404, "There is no such notification.")
+    if found[0].state not in _MAY_HAVE_GONE:
+        raise Problem(409, f"It is {found[0].state}, so it cannot have been delivered.")
+    confirmed = Verdict(State.DELIVERED, detail=f"reported by {request.actor}")
+    await transition(database, [Move(found[0].notification, confirmed)])
+    return Trail.model_validate(await why(database, found[0].notification.id, recipients=False))
 
 
 @endpoint("POST /api/explain", "explain", list[Explanation], takes=OneOrMany)

@@ -43,6 +43,7 @@ def openapi(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
                     {"name": name, "in": "header", "description": text, "schema": _TEXT}
                     for name, text in one.headers.items()
                 ),
+                *({"name": name, "in": "query", "schema": _TEXT} for name in one.query),
             ],
             "responses": {
                 str(one.status): {"description": "Done.", **content(one.returns)},

@@ -18,6 +18,9 @@ endpoint = Endpoints()
 class StopInForce(BaseModel):
     stop_id: int
     effect: str
+    scope: str
+    key: str | None
+    event_type: str | None
     rule: str | None
     source: str | None
     channel: str | None

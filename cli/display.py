@@ -91,6 +91,7 @@ def timeline(event: Mapping[str, Any]) -> None:
             line(2, f"{plain(notification['created_at'])}  queued")
         for step in history:
             _step(step)
+        message(notification.get("message", {}), indent=2)
     console.print()
 
 

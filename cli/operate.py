@@ -18,6 +18,7 @@ app = typer.Typer()
 Rule = Annotated[str | None, typer.Option(help="Only this rule.")]
 Source = Annotated[str | None, typer.Option(help="Only events of this source, or from this Kafka topic.")]
 Channel = Annotated[str | None, typer.Option(help="Only this channel.")]
+EventType = Annotated[str | None, typer.Option(help="Only events of this type.")]
 Since = Annotated[str | None, typer.Option(help="Only events created since: a time, or an age such as 2h.")]
 Until = Annotated[str | None, typer.Option(help="Only events created until: a time, or an age.")]
 Everything = Annotated[bool, typer.Option("--all", help="Needed when there is no other filter.")]
@@ -48,14 +49,18 @@ def actor() -> str:
 def show_stops(title: str, stops: list[dict[str, Any]]) -> None:
     from . import display
 
-    filters = ("key", "rule", "source", "channel", "since", "until")
+    filters = ("key", "rule", "source", "channel", "event_type", "since", "until")
     display.table(
         title,
         [
             {
                 "stop": stop["stop_id"],
                 "effect": stop["effect"],
-                "covers": ", ".join(f"{name} {display.plain(stop[name])}" for name in filters if stop[name])
+                "covers": ", ".join(
+                    f"{stop['scope'] if name == 'key' else name} {display.plain(stop[name])}"
+                    for name in filters
+                    if stop[name]
+                )
                 or "everything",
                 "by": stop["actor"],
                 "note": stop["note"],
@@ -74,6 +79,10 @@ def _stop_command(effect: Literal["pause", "cancel"], description: str) -> None:
         since: Since = None,
         until: Until = None,
         everything: Everything = False,
+        event_type: EventType = None,
+        event: Annotated[str | None, typer.Option(help="Only the event with this id.")] = None,
+        key: Annotated[str | None, typer.Option(help="Only notifications with this cancel key.")] = None,
+        recipient: Annotated[str | None, typer.Option(help="Only this recipient.")] = None,
         note: Note = None,
         config: Config = DEFAULT_CONFIG,
     ) -> None:
@@ -89,6 +98,10 @@ def _stop_command(effect: Literal["pause", "cancel"], description: str) -> None:
             source=source,
             channel=channel,
             all=everything,
+            event_type=event_type,
+            event=event,
+            key=key,
+            recipient=recipient,
             note=note,
         )
 
@@ -145,7 +158,7 @@ def replay(
     reason: Annotated[str | None, typer.Option(help="Only those missed for this reason.")] = None,
     provider: Annotated[str | None, typer.Option(help="Only those last tried with this provider.")] = None,
     template_version: Annotated[str | None, typer.Option(help="Only those of this template version.")] = None,
-    event_type: Annotated[str | None, typer.Option(help="Only events of this type.")] = None,
+    event_type: EventType = None,
     source: Source = None,
     channel: Channel = None,
     since: Since = None,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from .session import DEFAULT_CONFIG, Config, counted, load, print_json, run
+from .session import DEFAULT_CONFIG, Config, counted, load, parse_option, print_json, run
 
 app = typer.Typer()
 
@@ -41,6 +41,36 @@ def check(config: Config = DEFAULT_CONFIG) -> None:
         counted(len(list(project.templates)), "template"),
     )
     typer.echo(f"{config} is good: {', '.join(parts)}.")
+
+
+@app.command()
+def preview(
+    template: str,
+    channel: Annotated[str | None, typer.Option(help="Only this channel.")] = None,
+    locale: Annotated[str | None, typer.Option(help="The recipient's.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="The recipient's.")] = None,
+    data: Annotated[
+        str, typer.Option(help="The event's data as JSON, or a list of them for a digest.")
+    ] = "{}",
+    recipient: Annotated[str, typer.Option(help="More of the recipient's profile, as JSON.")] = "{}",
+    html: Annotated[Path | None, typer.Option(help="Also write the HTML part to this file.")] = None,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Render a template with sample data. It contacts no server."""
+    from ..operations.preview import preview as render
+    from ..operations.preview import read_data, read_profile
+    from ..schema.errors import PostbellError
+    from . import display
+
+    profile = parse_option("the recipient", lambda text: read_profile(text, locale, timezone), recipient)
+    messages = render(load(config), template, channel, profile, parse_option("--data", read_data, data))
+    for name, parts in messages.items():
+        display.line(0, name)
+        display.message(parts, indent=1)
+    if html:
+        if not (page := next((parts["html"] for parts in messages.values() if "html" in parts), None)):
+            raise PostbellError(f"The template {template} has no html part.")
+        html.write_text(page, encoding="utf-8")
 
 
 @app.command()

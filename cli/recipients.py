@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 recipients = typer.Typer(help="Who can be notified, and where.", no_args_is_help=True)
 preferences = typer.Typer(help="What recipients have agreed to.", no_args_is_help=True)
+topics = typer.Typer(help="Who follows what.", no_args_is_help=True)
+app.add_typer(topics, name="topics")
 app.add_typer(recipients, name="recipients")
 app.add_typer(preferences, name="preferences")
 
@@ -54,6 +56,25 @@ def import_choices(
         ),
     )
     _report(result, "preference")
+
+
+def _subscription_command(name: str, description: str) -> None:
+    @topics.command(name, help=description)
+    def change(
+        topic: str, file: File, skip_bad_rows: SkipBadRows = False, config: Config = DEFAULT_CONFIG
+    ) -> None:
+        from ..operations.imports import import_subscribers
+
+        remove = name == "unsubscribe"
+        result = run(
+            config,
+            lambda runtime: import_subscribers(runtime, file, topic, remove=remove, skip_bad=skip_bad_rows),
+        )
+        _report(result, "unsubscription" if remove else "subscription")
+
+
+_subscription_command("subscribe", "Add the recipients in a file's id column to a topic.")
+_subscription_command("unsubscribe", "Remove the recipients in a file's id column from a topic.")
 
 
 def _report(result: "Imported", noun: str) -> None:

@@ -18,6 +18,7 @@ def why(
         str, typer.Argument(metavar="ID", help="An event, notification, correlation or recipient id.")
     ],
     limit: Annotated[int, typer.Option(min=1, help="How many of the latest events to show.")] = 20,
+    messages: Annotated[bool, typer.Option("--messages", help="Also show what each message said.")] = False,
     as_json: AsJson = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
@@ -26,7 +27,7 @@ def why(
     from ..schema.errors import PostbellError
     from . import display
 
-    story = run(config, lambda runtime: gather(runtime.database, wanted, limit))
+    story = run(config, lambda runtime: gather(runtime.database, wanted, limit, messages=messages))
     if not (story["events"] or story["consent"]):
         raise PostbellError(f"The trail has no event, notification, correlation id or recipient {wanted!r}.")
     if as_json:
@@ -38,7 +39,7 @@ def why(
         display.table(
             "Consent",
             [
-                {key: row[key] for key in row if key not in ("recipient_id", "recorded_at")}
+                {key: row[key] for key in row if key not in ("recipient_id", "enabled", "recorded_at")}
                 for row in story["consent"]
             ],
         )

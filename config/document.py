@@ -107,6 +107,8 @@ class Document:
                 if key.value in own:
                     self.fault((*where, key.value), "is given twice")
                 own[key.value] = self._build(value, (*where, key.value))
+        if where[-1:] in (("categories",), ("variables",), ("priorities",)):  # here a bare name is an entry
+            return {key: value or {} for key, value in (merged | own).items()}
         return {key: value for key, value in (merged | own).items() if value is not None}
 
     def _variable(self, name: str, default: str | None, where: Location) -> str:

@@ -15,7 +15,7 @@ class Expression:
     def __init__(self, key: str | None, source: object, variables: tuple[str, ...]) -> None:
         if not isinstance(source, str):
             raise ValueError("should be an expression in a string, without {{ }}")
-        self._key = key
+        self.key = key
         self.source = source
         self._evaluate = compiled(partial(_SANDBOX.compile_expression, undefined_to_none=False), source)
         try:
@@ -32,7 +32,7 @@ class Expression:
             if required:
                 str(value)  # a missing value raises here, naming itself
         except Exception as error:
-            raise EvaluationError(f"{self._key}: {explain_failure(error, self.source, context)}") from None
+            raise EvaluationError(f"{self.key}: {explain_failure(error, self.source, context)}") from None
         return None
 
     def __eq__(self, other: object) -> bool:

@@ -6,7 +6,8 @@ from pathlib import Path
 from ..schema.errors import Location
 from .document import ConfigError, Document, suggest
 from .project import Project, ProviderKinds, stamp_of
-from .settings import ProviderSettings, Section, Settings
+from .sections import Section
+from .settings import ProviderSettings, Settings
 from .templates import Templates
 
 
@@ -69,16 +70,35 @@ def _check_names(document: Document, settings: Settings, kinds: ProviderKinds) -
                 document.fault((*section, index), f"{name} is given twice")
             seen.add(name)
 
-    unique(("sources",), [source.topic for source in settings.sources])
-    unique(("rules",), [rule.name for rule in settings.rules])
+    unique(
+        ("sources",),
+        [source.topic for source in settings.sources] + [source.topic for source in settings.profiles],
+    )
+    rule_names = [rule.name for rule in settings.rules]
+    unique(("rules",), rule_names)
     for name, keys in settings.providers.items():
         known(("providers", name, "kind"), [str(keys.get("kind", ""))], kinds, "kind")
     for name, channel in settings.channels.items():
         known(("channels", name, "providers"), channel.providers, settings.providers, "provider")
         known(("channels", name, "limits"), channel.limits, settings.priorities, "priority")
+        known(
+            ("channels", name, "cap"),
+            channel.cap.priorities if channel.cap else (),
+            settings.priorities,
+            "priority",
+        )
     for index, rule in enumerate(settings.rules):
-        unique(("rules", index, "channels"), rule.channels)
-        known(("rules", index, "channels"), rule.channels, settings.channels, "channel")
+        unique(("rules", index, "channels"), rule.all_channels)
+        known(("rules", index, "channels"), rule.all_channels, settings.channels, "channel")
+        known(
+            ("rules", index, "off_by_default"),
+            rule.off_by_default,
+            rule.all_channels,
+            "such channel of this rule:",
+        )
+        known(("rules", index, "cancels"), [one.rule for one in rule.cancels if one.rule], rule_names, "rule")
+        if settings.categories and rule.category:  # a misspelt opt-in category would be sent to everyone
+            known(("rules", index, "category"), [rule.category], settings.categories, "category")
         known(("rules", index, "priority"), [rule.priority], settings.priorities, "priority")
         known(("rules", index, "event_priorities"), rule.event_priorities, settings.priorities, "priority")
     document.raise_faults()
@@ -102,8 +122,8 @@ def _check_templates(
             f"{settings.templates}/{name}.{settings.default_locale}.yaml",
         )
         for index, rule in enumerate(settings.rules)
-        for name in (rule.template, *rule.event_templates)
-        for channel in rule.channels
+        for name in rule.templates()
+        for channel in rule.all_channels
         if not templates.find(name, channel)
     ]
     for template in templates:

@@ -8,7 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from .document import ConfigError
-from .settings import Address, ProviderSettings, Rule, Settings, Source, default_limits
+from .rules import Rule
+from .settings import Address, ProfileSource, ProviderSettings, Settings, Source, default_limits
 from .templates import Templates
 
 ProviderKinds = Mapping[str, type[ProviderSettings]]
@@ -49,6 +50,10 @@ class Project:
         }
         intake = [Source(topic=self.intake_topic(tier), start="earliest") for tier in settings.priorities]
         self.sources = {source.topic: source for source in (*intake, *settings.sources)}
+        self.topics: dict[str, Source | ProfileSource] = {
+            one.topic: one for one in settings.profiles
+        } | self.sources
+        self.categories = {*settings.categories, *(rule.category for rule in settings.rules if rule.category)}
         self._patterns = [(re.compile("|".join(map(translate, rule.event))), rule) for rule in settings.rules]
         self.rules_for = lru_cache(maxsize=4096)(self._rules_for)
 

@@ -1,15 +1,14 @@
 """The keys of postbell.yaml. docs/configuration.md describes them."""
 
 import re
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import phonenumbers
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     HttpUrl,
     PlainValidator,
@@ -18,34 +17,30 @@ from pydantic import (
     field_validator,
 )
 
-from ..schema.event import Event
+from ..schema.clock import QuietHoursText, TimeOfDay, Weekday
 from ..schema.fields import Moment, Text
-from ..schema.recipient import Locale, email_address
-from .expressions import EventExpression, Expression, RecipientExpression, RecordExpression
-from .units import DAY, HOUR, MINUTE, Duration, Rate, Rates, RateSetting, Wait, one_or_many
+from ..schema.recipient import Locale, Zone, email_address
+from .expressions import Expression, RecordExpression
+from .rules import OverLimit, Rule
+from .sections import Name, Section, Texts
+from .units import DAY, HOUR, MINUTE, Duration, Rate, Rates, Wait
 
-# These names go into routing keys, queue names and Redis keys, where a dot or a colon would split them.
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 Topic = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
-Texts = Annotated[list[Text], BeforeValidator(one_or_many, json_schema_input_type=list[Text] | Text)]
 Address = Literal["email", "phone"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 def _start(value: object) -> object:
     return {"now": None, "earliest": "1970-01-01T00:00:00Z"}.get(str(value).lower(), value)
 
 
+_Start = Annotated[Moment | None, BeforeValidator(_start, json_schema_input_type=str)]
+
+
 class Source(Section):
     """A Kafka topic, and how to read events of another shape from it."""
 
     topic: Topic
-    start: Annotated[Moment | None, BeforeValidator(_start, json_schema_input_type=str)] = Field(
-        None, description="now (when the source is first registered), earliest, or a time."
-    )
+    start: _Start = Field(None, description="now (when the source is first registered), earliest, or a time.")
     id: RecordExpression | None = None
     type: RecordExpression | None = None
     source: RecordExpression | None = None
@@ -61,6 +56,21 @@ class Source(Section):
         return {name: value for name, value in self if isinstance(value, Expression)}
 
 
+class ProfileSource(Section):
+    """A Kafka topic of recipients' profiles."""
+
+    topic: Topic
+    start: _Start = datetime.fromtimestamp(0, UTC)
+    id: RecordExpression | None = Field(
+        None, description="The default is the value's id, or the record's key."
+    )
+    data: RecordExpression | None = Field(None, description="The profile. The default is the whole value.")
+
+
+def _off_as_none(value: object) -> object:
+    return None if str(value).lower() in ("off", "none", "false") else value
+
+
 class Tier(Section):
     """A priority. A new one starts from the settings of transactional."""
 
@@ -69,13 +79,22 @@ class Tier(Section):
     expires_in: Duration = DAY
     retry: list[Wait] = [0, MINUTE, 5 * MINUTE, 30 * MINUTE, 2 * HOUR]
     on_unknown: Literal["retry", "stop"] = "retry"
-    over_limit: Literal["wait", "suppress"] = "wait"
+    over_limit: OverLimit = "wait"
+    quiet_hours: Annotated[
+        QuietHoursText | None, BeforeValidator(_off_as_none, json_schema_input_type=str)
+    ] = None
 
 
 _BUILT_IN_TIERS: dict[str, dict[str, Any]] = {
     "critical": {"urgent": True, "expires_in": HOUR},
     "transactional": {},
-    "marketing": {"lane": "standard", "expires_in": 3 * DAY, "on_unknown": "stop", "over_limit": "suppress"},
+    "marketing": {
+        "lane": "standard",
+        "expires_in": 3 * DAY,
+        "on_unknown": "stop",
+        "over_limit": "suppress",
+        "quiet_hours": "22:00-08:00",
+    },
 }
 _MARKETING_LIMITS = {"email": Rate(10, DAY), "phone": Rate(5, DAY), "push": Rate(50, HOUR)}
 
@@ -133,34 +152,31 @@ def _country(code: str) -> str:
     return code.upper()
 
 
+class Cap(Section):
+    """For each recipient, across all rules."""
+
+    rate: Rates = []
+    gap: Duration | None = Field(None, description="The least time between two messages.")
+    priorities: Texts = Field([], description="The default is every tier that is not urgent.")
+
+
 class Channel(Section):
     providers: Texts = Field(min_length=1)
     limits: dict[str, Rates] = Field({}, description="For each recipient, by priority. [] lifts a limit.")
+    cap: Cap | None = None
+    quiet_hours: bool = Field(True, description="False for a channel that disturbs nobody.")
     countries: list[Annotated[str, AfterValidator(_country)]] | None = None
 
 
-class Rule(Section):
-    name: Text
-    event: Texts = Field(min_length=1, description="Event types. * stands for any text.")
-    when: RecipientExpression | None = None
-    to: EventExpression | None = Field(None, description="The default is the event's user_id.")
-    channels: Texts = Field(min_length=1)
-    priority: str = "transactional"
-    template: Text
-    expires_in: Duration | None = None
-    secret: Texts = Field([], description="Fields of data that are only ever stored encrypted.")
-    shadow: bool = Field(False, description="Write the trail, and send nothing.")
-    live_from: Moment | None = Field(None, description="Shadow for events created before this, then live.")
-    ceiling: RateSetting | None = Field(None, description="Past this volume the rule's excess is held.")
-    event_priorities: Texts = Field([], description="The priorities that an event may ask for.")
-    event_templates: Texts = Field([], description="The templates that an event may ask for.")
+class Category(Section):
+    opt_in: bool = Field(False, description="Sent only to those who have switched it on.")
 
-    def priority_for(self, event: Event) -> str:
-        return event.priority if event.priority and event.priority in self.event_priorities else self.priority
 
-    def template_for(self, event: Event) -> str:
-        asked = event.template_id
-        return asked if asked and asked in self.event_templates else self.template
+class Frequency(Section):
+    """When the digests of those who chose daily or weekly go, in their own zone."""
+
+    at: TimeOfDay = 9 * 60
+    day: Weekday = "monday"
 
 
 class RouterSettings(Section):
@@ -184,7 +200,14 @@ class Settings(Section):
     public_url: HttpUrl | None = None
     templates: str = "templates"
     default_locale: Locale = "en"
+    default_timezone: Zone = "UTC"
     sources: list[Source] = []
+    profiles: list[ProfileSource] = []
+    profile_wait: Wait = Field(
+        10.0, description="How long an event waits for an unknown recipient's profile."
+    )
+    categories: dict[Text, Category] = {}
+    frequency: Frequency = Frequency()
     priorities: dict[Name, Tier] = Field({}, validate_default=True)
     providers: dict[Name, dict[str, Any]] = {}
     channels: dict[Name, Channel] = {}

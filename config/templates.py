@@ -1,139 +1,187 @@
-"""Templates: one YAML file for each name and locale, with the parts of a message by channel."""
+"""A project's template files: one for each name and locale, with a section for each channel."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-import msgspec
-from jinja2 import Template, Undefined
-from pydantic import TypeAdapter
-
-from ..schema.ids import digest
-from ..schema.notification import Notification, Verdict
-from ..schema.recipient import canonical_locale
-from ..schema.states import Reason, State
-from .document import ConfigError, Document
-from .jinja import (
-    EvaluationError,
-    Missing,
-    MissingVariable,
-    Sandbox,
-    check_variables,
-    compiled,
-    explain_failure,
+from jinja2 import nodes
+from msgspec.structs import replace
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
 )
-from .variables import event_variables, recipient_variables
 
-MAX_PART_LENGTH = 2_000_000
-_HEADER_PARTS = ("subject", "title")
-_FILE = TypeAdapter(dict[str, dict[str, str]])
+from ..schema.recipient import canonical_locale
+from .document import ConfigError, Document, suggest
+from .jinja import check_variables
+from .message import TEXT, MessageTemplate, TemplateSource, Variable, compile_part
+from .sections import Section, shorthand
 
-
-def _printable(value: object) -> object:
-    if value is None:
-        raise MissingVariable("a printed value is null")
-    if callable(value) and not isinstance(value, Undefined):
-        raise EvaluationError("a method is printed instead of called")
-    return value
-
-
-_TEXT = Sandbox(undefined=Missing, finalize=_printable, trim_blocks=True, lstrip_blocks=True)
-_HTML = Sandbox(undefined=Missing, finalize=_printable, trim_blocks=True, lstrip_blocks=True, autoescape=True)
+T = TypeVar("T")
+_VARIABLES = ("data", "event", "recipient", "digest")
+_FROM_TEXT: dict[str | None, TypeAdapter[Any]] = {
+    "number": TypeAdapter(int | float),
+    "boolean": TypeAdapter(bool),
+}
 
 
-class TemplateSource(msgspec.Struct, frozen=True):
-    """One channel's part of one file. It is stored by its version, so a retry renders the same."""
+class _Declared(Section):
+    type: Literal["text", "number", "boolean", "list", "object"] | None = None
+    required: bool = True
+    default: Any = None
+    example: Any = None
 
-    name: str
-    locale: str
-    channel: str
-    parts: dict[str, str]
+    def typed(self, value: object) -> Any:
+        """YAML scalars are read as text."""
+        convert = _FROM_TEXT.get(self.type)
+        return convert.validate_python(value) if convert and value is not None else value
 
-
-class MessageTemplate:
-    def __init__(self, source: TemplateSource) -> None:
-        self.source = source
-        self.version = digest(msgspec.json.encode(source, order="sorted").decode())[:16]
-        self._parts = {part: _compile(part, text) for part, text in source.parts.items()}
-
-    def render(self, context: Mapping[str, object]) -> dict[str, str]:
-        """Every part, whole, or an EvaluationError."""
-        message = {}
-        for part, template in self._parts.items():
-            try:
-                text = template.render(context)
-                if len(text) > MAX_PART_LENGTH:
-                    raise EvaluationError(f"longer than {MAX_PART_LENGTH:,} characters")
-            except Exception as error:
-                failure = explain_failure(error, self.source.parts[part], context)
-                raise type(failure)(f"{self.source.name} {self.source.channel}.{part}: {failure}") from None
-            message[part] = " ".join(text.splitlines()).strip() if part in _HEADER_PARTS else text
-        return message
-
-    def fill(self, notification: Notification, data: dict[str, Any]) -> dict[str, str] | Verdict:
-        """The notification's message, or the verdict on one that cannot be rendered."""
-        profile = msgspec.json.decode(notification.profile)
+    @model_validator(mode="after")
+    def _fits_its_type(self) -> Self:
         try:
-            return self.render(event_variables(notification.event, data) | recipient_variables(profile))
-        except EvaluationError as error:
-            reason = Reason.MISSING_VARIABLE if isinstance(error, MissingVariable) else Reason.TEMPLATE_ERROR
-            return Verdict(State.DEAD, reason, str(error))
+            self.typed(self.default), self.typed(self.example)
+        except ValidationError:
+            raise ValueError(f"its default and example should be of type {self.type}") from None
+        return self
 
 
-def _compile(part: str, text: str) -> Template:
-    template: Template = compiled((_HTML if part == "html" else _TEXT).from_string, text)
-    return template
+class _Content(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, dict[str, str]] = Field(init=False)  # the channels
+
+    layout: str | None = None
+    variables: Annotated[
+        dict[str, Annotated[_Declared, shorthand("type", _Declared | str)]] | None,
+        BeforeValidator(
+            lambda names: {str(name): {} for name in names} if isinstance(names, list) else names
+        ),
+    ] = None
 
 
 class Templates:
-    """A project's templates, found by name, channel and the nearest locale."""
-
     def __init__(self, directory: Path, default_locale: str) -> None:
         self.directory = directory
         self._default_locale = default_locale
         self._found: dict[tuple[str, str, str], MessageTemplate] = {}
         self.versions: dict[str, MessageTemplate] = {}
         self.files: dict[str, Document] = {}  # by version
-        faults: list[str] = []
-        for path in sorted(directory.glob("[!.]*")):
-            if path.suffix.lower() in (".yaml", ".yml"):
-                try:
-                    self._read(path)
-                except ConfigError as error:
-                    faults += error.faults
-        if faults:
-            raise ConfigError(faults)
+        self.examples: dict[str, dict[str, Any]] = {}  # by version
+        layouts = _read_all(directory / "layouts", (*_VARIABLES, "content"))
+        self._layouts = {
+            (name, channel, locale): parts
+            for (name, locale), (_, content) in layouts.items()
+            for channel, parts in content.__pydantic_extra__.items()
+        }
+        files = _read_all(directory, _VARIABLES)
+        for (name, locale), (document, content) in files.items():
+            # A translation without its own layout or variables takes the default locale's.
+            base = (files.get((name, default_locale)) or files.get((name, "")) or (document, content))[1]
+            layout = content.layout or base.layout
+            if layout and layout not in (known := {name for name, _ in layouts}):
+                document.fault(("layout",), f"there is no layouts/{layout}.yaml{suggest(layout, known)}")
+            declared = base.variables if content.variables is None else content.variables
+            for channel, parts in content.__pydantic_extra__.items():
+                self._add(
+                    document,
+                    TemplateSource(name, locale or default_locale, channel, parts),
+                    locale,
+                    layout,
+                    declared,
+                )
+            document.raise_faults()
 
     def __iter__(self) -> Iterator[MessageTemplate]:
         return iter(self._found.values())
 
     def find(self, name: str, channel: str, locale: str | None = None) -> MessageTemplate | None:
+        return self._nearest(self._found, name, channel, locale)
+
+    def _nearest(
+        self, among: Mapping[tuple[str, str, str], T], name: str, channel: str, locale: str | None
+    ) -> T | None:
         """For de-AT: de-AT, de, the default locale, then the file without a locale."""
         for tag in (locale, self._default_locale):
             while tag:
-                if template := self._found.get((name, channel, tag)):
-                    return template
+                if found := among.get((name, channel, tag)):
+                    return found
                 tag = tag.rpartition("-")[0]
-        return self._found.get((name, channel, ""))
+        return among.get((name, channel, ""))
 
-    def _read(self, path: Path) -> None:
-        document = Document(path)
+    def _add(
+        self,
+        document: Document,
+        source: TemplateSource,
+        file_locale: str,
+        layout: str | None,
+        declared: dict[str, _Declared] | None,
+    ) -> None:
+        for part, text in source.parts.items() if declared is not None else ():
+            for name in sorted(_data_fields(text) - set(declared or ())):
+                document.fault(
+                    (source.channel, part), f"data.{name} is not declared{suggest(name, declared or ())}"
+                )
+        declared = declared or {}
+        template = MessageTemplate(
+            replace(
+                source,
+                layout=self._nearest(self._layouts, layout or "", source.channel, source.locale) or {},
+                variables={
+                    name: Variable(one.type, one.required, one.typed(one.default))
+                    for name, one in declared.items()
+                },
+            )
+        )
+        self._found[source.name, source.channel, file_locale] = self.versions[template.version] = template
+        self.files[template.version] = document
+        self.examples[template.version] = {name: one.typed(one.example) for name, one in declared.items()}
+
+
+def _data_fields(text: str) -> set[str]:
+    tree = TEXT.parse(text)
+    methods = {id(call.node) for call in tree.find_all(nodes.Call)}
+    reads = (read for read in tree.find_all(nodes.Getattr) if id(read) not in methods)
+    return {read.attr for read in reads if isinstance(read.node, nodes.Name) and read.node.name == "data"}
+
+
+def _read_all(
+    directory: Path, variables: tuple[str, ...]
+) -> dict[tuple[str, str], tuple[Document, _Content]]:
+    """By name and locale."""
+    files: dict[tuple[str, str], tuple[Document, _Content]] = {}
+    faults: list[str] = []
+    for path in sorted(directory.glob("[!.]*")):
+        if path.suffix.lower() not in (".yaml", ".yml"):
+            continue
         name, _, tag = path.stem.partition(".")
         try:
-            locale = tag and canonical_locale(tag)
+            key = name, tag and canonical_locale(tag)
+            if key in files:
+                faults.append(f"{path}: {files[key][0].path.name} has the same name and locale")
+            files[key] = _read(path, variables)
         except ValueError as error:
-            raise ConfigError([f"{path}: the name should be NAME.LOCALE.yaml, but {tag} {error}"]) from None
-        for channel, parts in document.validate(_FILE.validate_python).items():
-            for part, text in parts.items():
-                try:
-                    _compile(part, text)
-                    check_variables(_TEXT, text, ("data", "event", "recipient"))
-                except ValueError as error:
-                    document.fault((channel, part), str(error))
-            if (name, channel, locale) in self._found:
-                document.fault((channel,), "another file has the same name and locale")
-            document.raise_faults()
-            template = MessageTemplate(TemplateSource(name, locale, channel, parts))
-            self._found[name, channel, locale] = template
-            self.versions[template.version] = template
-            self.files[template.version] = document
+            faults.append(f"{path}: the name should be NAME.LOCALE.yaml, but {tag} {error}")
+        except ConfigError as error:
+            faults += error.faults
+    if faults:
+        raise ConfigError(faults)
+    return files
+
+
+def _read(path: Path, variables: tuple[str, ...]) -> tuple[Document, _Content]:
+    document = Document(path)
+    content = document.validate(_Content.model_validate)
+    for channel, parts in content.__pydantic_extra__.items():
+        for part, text in parts.items():
+            try:
+                compile_part(part, text)
+                if "content" not in check_variables(TEXT, text, variables) and "content" in variables:
+                    raise ValueError("a layout needs {{ content }}")
+            except ValueError as error:
+                document.fault((channel, part), str(error))
+    document.raise_faults()
+    return document, content

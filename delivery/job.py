@@ -34,7 +34,8 @@ class Job:
     # The ledger epoch in which "no entry" is known to mean "not sent". A suspect has none yet.
     vetted_in: str | None
     standing: Standing | None = None
-    looked_at: float = -math.inf
+    looked_at: float = -math.inf  # on the monotonic clock
+    judged_at: float = 0
     owner: str = field(default_factory=lambda: f"{_PROCESS}{next(_SERIAL):x}")  # names its claim
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from ..config.templates import MessageTemplate
+from ..config.compose import compose, versions_of
+from ..config.message import MessageTemplate
 from ..schema.notification import Notification, Verdict
 from ..schema.states import Reason, State
 from ..store.keyring import Unsealable
@@ -19,17 +20,19 @@ class Renderer:
 
     async def fetch_templates(self, notifications: Iterable[Notification]) -> None:
         """Get from the trail the versions that this process's own files do not hold."""
-        if lacking := {one.template_version or "" for one in notifications} - self._templates.keys():
+        if (
+            lacking := {version for one in notifications for version in versions_of(one)}
+            - self._templates.keys()
+        ):
             stored = await load_templates(self._runtime.database, lacking)
             self._templates |= {version: MessageTemplate(source) for version, source in stored.items()}
 
     def render(self, notification: Notification) -> dict[str, str] | Verdict:
         """The parts of the message, or the verdict on one that cannot be rendered."""
-        template = self._templates.get(notification.template_version or "")
-        if not template:
-            return Verdict(State.DEAD, Reason.TEMPLATE_ERROR, "its template version is not stored")
         try:
-            return template.fill(notification, full_data(notification.event, self._runtime.keyring))
+            return compose(
+                notification, full_data(notification.event, self._runtime.keyring), self._templates
+            )
         except Unsealable as error:
             return Verdict(State.DEAD, Reason.SECRET_UNREADABLE, str(error))
         except Exception as error:

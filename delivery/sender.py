@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..config.units import DAY
 from ..schema.notification import Call, Verdict
 from ..schema.states import Outcome, Reason, State
@@ -96,12 +98,13 @@ class Sender:
         jobs = list(self._held.values())
         if any(time.monotonic() - job.looked_at > _LOOK_REUSED_FOR for job in jobs):
             coming = jobs + self._backlog.peek(_LOOK_AHEAD)
-            standing = await look(self._runtime.database, (job.notification.recipient_id for job in coming))
+            standing = await look(self._runtime.database, (job.notification for job in coming))
             looked_at = time.monotonic()
             for job in coming:
                 job.standing, job.looked_at = standing, looked_at
         now = time.time()
         for job in jobs:
+            job.judged_at = now
             if job.standing and (verdict := job.standing.judge(job.notification, now)):
                 self._decided(job, verdict)
 
@@ -118,7 +121,11 @@ class Sender:
         await self._renderer.fetch_templates(job.notification for job in self._held.values())
         rendered = []
         for job in list(self._held.values()):
-            parts = self._renderer.render(job.notification)
+            notification = job.notification
+            if notification.members and job.standing:
+                members = job.standing.live_members(notification, job.judged_at)
+                notification = replace(notification, members=members)
+            parts = self._renderer.render(notification)
             if isinstance(parts, Verdict):
                 self._decided(job, parts)
             elif job.vetted_in == self._epoch:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from ..schema.notification import Call, Verdict
 from ..schema.states import Outcome, State
 from ..store.ledger import Claim, Reading
+from ..store.trail import Progress
 from .job import Delivery
 
 
@@ -17,14 +18,14 @@ def resolve(
     delivery: Delivery,
     attempt: int,
     entry: Claim | Call | None,
-    trail: tuple[State, int] | None,
+    trail: Progress | None,
     reading: Reading,
     lease: float,
 ) -> Step | Call | Verdict:
     """What to do with a suspect: a step, a call to record, or a wait. Pure."""
     if isinstance(entry, Call):
         return entry
-    if trail is None or trail[1] != attempt:
+    if trail is None or trail.attempt != attempt:
         return Step.DROP
     if isinstance(entry, Claim):
         if entry.lease_end > reading.now:
@@ -32,7 +33,7 @@ def resolve(
         return Call(
             Outcome.UNKNOWN, entry.provider, entry.made_at, detail="the worker died or stalled in the call"
         )
-    if trail[0] is not State.QUEUED:
+    if trail.state is not State.QUEUED:
         return Step.DROP
     if delivery.redeliveries and delivery.ledger_epoch != reading.epoch:
         return Call(Outcome.UNKNOWN, None, reading.now, detail="redelivered, and the send ledger was lost")

@@ -9,13 +9,11 @@ from pydantic import BaseModel, Field
 from ..config.document import suggest
 from ..config.project import Project
 from ..config.settings import Source
-from ..router.admit import LIMITS_CHECK
 from ..router.arrival import Arrival
 from ..router.batch import Routed, decide_batch
 from ..router.checks import CHECKS
-from ..router.decide import Decision
+from ..router.decide import LIMITS_CHECK, Decision, rendered
 from ..router.decode import Record
-from ..router.preview import rendered
 from ..router.rules import Occurrence
 from ..schema.errors import InvalidField
 from ..schema.ids import event_id
@@ -117,7 +115,8 @@ def _planned(decision: Decision, occurrence: Occurrence, project: Project) -> Pl
         if name == decision.check:
             break
     message = None
-    if template and (verdict.state in UNFINISHED or verdict.reason is Reason.SHADOW):
+    could_go = verdict.state in UNFINISHED or verdict.reason is Reason.SHADOW
+    if template and could_go and verdict.reason is not Reason.AWAITING_PROFILE:
         result = rendered(notification, occurrence, project)
         checks.append(CheckResult(check="template", passed=not isinstance(result, Verdict)))
         if not isinstance(result, Verdict):

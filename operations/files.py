@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TextIO
 
 import msgspec
 
+from ..config.columns import column_name
 from ..schema.errors import PostbellError
 from ..schema.event import Rejected, parse_json
 
@@ -53,12 +54,6 @@ def opened(path: Path) -> Iterator[TextIO]:
         raise PostbellError(f'{path}: not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").') from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise PostbellError(f"{path}: {error.strerror}") from None
-
-
-def column_name(heading: str) -> str:
-    """'Time Zone', 'timeZone' and 'time-zone' are all time_zone."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading.strip())
-    return re.sub(r"\W+", "_", spaced.lower()).strip("_")
 
 
 def read_bodies(path: Path) -> Iterator[tuple[str, bytes]]:

@@ -16,6 +16,6 @@ async def migrate(runtime: Runtime) -> list[str]:
     await patiently(runtime.ledger.read)
     intake = [project.intake_topic(tier) for tier in project.settings.priorities]
     await patiently(partial(runtime.kafka.create_topics, intake, project.settings.router.intake_partitions))
-    for source in project.sources.values():
+    for source in project.topics.values():
         await patiently(partial(register, runtime, source))
     return applied

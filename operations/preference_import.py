@@ -7,13 +7,14 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field
 
+from ..config.columns import ID_ALIASES, column_name, known_channels, switch
 from ..config.document import suggest
 from ..config.times import parse_time
-from ..schema.fields import Id, Text
+from ..schema.fields import MAX_ID_LENGTH, Id, Text
 from ..store.recipients import Choice
 from ..store.runtime import Runtime
-from .files import BadRows, Row, column_name, read_rows
-from .imports import ID_ALIASES, Changes, Imported, import_rows, known_channels, switch
+from .files import BadRows, Row, read_rows
+from .imports import Changes, Imported, import_rows
 
 _ALIASES = ID_ALIASES | {
     **dict.fromkeys(
@@ -29,6 +30,8 @@ _CLOCK_SKEW = 300
 class _Line(BaseModel):
     id: Id
     channel: Text = Field(description="Or `all`.")
+    category: str = ""
+    event_type: str = Field("", max_length=MAX_ID_LENGTH)
     origin: Text | None = None
 
 
@@ -53,7 +56,16 @@ def import_preferences(
             raise ValueError(
                 f"channel: should be one of {', '.join(channels)}{suggest(line.channel, channels)}"
             )
-        choice = Choice(line.id, channel, _enabled(fields, opt_outs), line.origin or f"import:{path.name}")
+        if line.category and line.category not in (categories := runtime.project.categories):
+            raise ValueError(f"category: there is no such category{suggest(line.category, categories)}")
+        scope = (channel, "" if line.event_type else line.category, line.event_type)
+        choice = Choice(
+            line.id,
+            "enabled",
+            _enabled(fields, opt_outs),
+            *scope,
+            origin=line.origin or f"import:{path.name}",
+        )
         if "changed_at" in fields:
             try:
                 choice.changed_at = parse_time(str(fields["changed_at"]), zone).timestamp()

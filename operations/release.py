@@ -2,9 +2,11 @@
 
 import time
 
+import msgspec
+
 from ..config.project import Project
 from ..router.admit import admit
-from ..router.checks import Case
+from ..router.case import Case
 from ..router.decide import Decision, assess
 from ..router.rules import Occurrence
 from ..schema.notification import GO, Verdict
@@ -20,37 +22,60 @@ from ..store.transitions import transition
 
 
 async def release(runtime: Runtime, timers: list[Timer]) -> None:
-    project, database = runtime.project, runtime.database
+    project = runtime.project
     attempts = {timer.key: timer.attempt for timer in timers}
-    # A timer outlives the state that set it, and then does nothing.
-    current = [
-        stored
-        for stored in await trail.load(database, attempts)
-        if stored.state in UNFINISHED and stored.notification.attempt == attempts[stored.notification.id]
-    ]
-    if not current:
-        return
     await runtime.prepare(project)
-    standing = await look(database, (stored.notification.recipient_id for stored in current), profiles=True)
-    decisions = [_reconsider(stored, project, standing, runtime.keyring, time.time()) for stored in current]
-    await admit(runtime.redis, decisions)
-    moved = await transition(database, decisions)
-    queued = [move.notification for move in moved if move.verdict.state is State.QUEUED]
-    published_before = {stored.notification.id for stored in current if stored.state is State.QUEUED}
-    await dispatch(runtime, [one for one in queued if one.id not in published_before], replayed=False)
-    await dispatch(runtime, [one for one in queued if one.id in published_before], replayed=True)
+    async with runtime.database.transaction() as transaction:
+        # A timer outlives the state that set it, and then does nothing.
+        current = [
+            stored
+            for stored in await trail.load(transaction, attempts)
+            if stored.state in UNFINISHED
+            and stored.reason is not Reason.AWAITING_DIGEST
+            and stored.notification.attempt == attempts[stored.notification.id]
+        ]
+        if not current:
+            return
+        standing = await look(transaction, (stored.notification for stored in current), profiles=True)
+        standbys = (stored.notification.terms.standby for stored in current)
+        if earlier := [one for standby in standbys if standby for step in standby.steps for one in step]:
+            # Locked, or one could change, and call on its fallback, just before that is put back to sleep.
+            standing.progress = await trail.progress(transaction, earlier, lock=True)
+        now = time.time()
+        decisions = [_reconsider(stored, project, standing, runtime.keyring, now) for stored in current]
+        await admit(runtime.redis, decisions)
+        for stored, decision in zip(current, decisions, strict=True):
+            decision.unchanged = (stored.state, stored.reason) == (
+                decision.verdict.state,
+                decision.verdict.reason,
+            )
+        moved = await transition(transaction, decisions)
+    queued = [move for move in moved if move.verdict.state is State.QUEUED]
+    await dispatch(runtime, [move.notification for move in queued if not move.unchanged], replayed=False)
+    await dispatch(runtime, [move.notification for move in queued if move.unchanged], replayed=True)
+
+
+def case_of(stored: Stored, project: Project, standing: Standing, keyring: Keyring, now: float) -> Case:
+    """Raises Unsealable."""
+    notification = stored.notification
+    occurrence = Occurrence.restore(notification.event, stored.options, keyring)
+    inline = notification.terms.inline
+    profile = (
+        msgspec.json.decode(notification.profile)
+        if inline
+        else standing.profiles.get(notification.recipient_id)
+    )
+    return Case(
+        notification, occurrence, project.rules.get(notification.rule), profile, project, standing, now
+    )
 
 
 def _reconsider(
     stored: Stored, project: Project, standing: Standing, keyring: Keyring, now: float
 ) -> Decision:
-    notification = stored.notification
     if stored.state is State.QUEUED:
-        return Decision(notification, GO)  # a call may have been made, and only a worker can find out
-    if stored.state is State.RETRYING:  # it has passed the limits already
-        return Decision(notification, standing.judge(notification, now) or GO)
+        return Decision(stored.notification, GO)  # a call may have been made, and only a worker can find out
     try:
-        rule = project.rules.get(notification.rule)
-        return assess(Case(notification, Occurrence.restore(stored, keyring), rule, project, standing, now))
+        return assess(case_of(stored, project, standing, keyring, now))
     except Unsealable as error:
-        return Decision(notification, Verdict(State.DEAD, Reason.SECRET_UNREADABLE, str(error)))
+        return Decision(stored.notification, Verdict(State.DEAD, Reason.SECRET_UNREADABLE, str(error)))

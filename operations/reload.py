@@ -45,7 +45,9 @@ def _wiring(project: Project) -> dict[str, object]:
     settings = project.settings
     return {
         "namespace": settings.namespace,
-        "the topics or starts of sources": {topic: source.start for topic, source in project.sources.items()},
+        "the topics or starts of sources": {
+            topic: (type(one), one.start) for topic, one in project.topics.items()
+        },
         "the lanes of priorities": {
             name: (tier.lane, tier.urgent) for name, tier in settings.priorities.items()
         },

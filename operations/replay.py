@@ -71,6 +71,10 @@ async def _replay_events(
     ):
         arrival = arrivals[routed.row.id]
         rules = {decision.notification.rule for decision in routed.decisions}
+        if routed.notes and routed.occurrence:  # its rules fan out or cancel
+            rules |= {rule.name for rule in project.rules_for(routed.occurrence.event.type)} - set(
+                routed.unmet
+            )
         if request.rule and request.rule not in rules:
             continue
         if not rules:

@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from ..store import stops, timers
+from ..store import digests, stops, timers, topics
 from ..store.isolation import isolating
 from ..store.outage import until_stopped
 from ..store.runtime import Runtime
 from ..store.timers import Timer
 from ..telemetry.logs import locate, log
 from . import upkeep
+from .fanout import expand
+from .flush import flush_digests
 from .release import release
 from .stopping import mark_cancelled
 
@@ -19,6 +21,8 @@ _BATCH = 500
 _LEASE = 15.0
 _HANDLERS: dict[str, Callable[[Runtime, list[Timer]], Awaitable[None]]] = {
     timers.SEND: release,
+    digests.DIGEST: flush_digests,
+    topics.PAGE: expand,
     stops.CANCEL: mark_cancelled,
     upkeep.KIND: upkeep.run_upkeep,
 }
@@ -40,7 +44,7 @@ async def run_scheduler(runtime: Runtime) -> None:
 async def _drain(runtime: Runtime, tier: str) -> None:
     async def fire(due: list[Timer]) -> None:
         await runtime.patiently(partial(_HANDLERS[due[0].kind], runtime, due))
-        await runtime.patiently(partial(timers.finish, runtime.database, due))
+        await runtime.patiently(partial(timers.take, runtime.database, due))
 
     async def leave_for_later(timer: Timer, error: Exception) -> None:
         log.error("timer_failed", kind=timer.kind, key=timer.key, error=locate(error))

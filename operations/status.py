@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..config.settings import Source
+from ..config.settings import ProfileSource, Source
 from ..router.consumer import group_of
 from ..store import stops, timers
 from ..store.database import queries
@@ -44,7 +44,7 @@ async def read_status(runtime: Runtime, period: float) -> Status:
         status.stops = await stops.in_force(runtime.database)
         ages.update(await lane_ages(runtime))
 
-    async def lag(source: Source) -> None:
+    async def lag(source: Source | ProfileSource) -> None:
         start = await register(runtime, source)
         first_offset = start.first_offset if start.end_offsets is not None else lambda _: 0
         unread = await runtime.kafka.lag(source.topic, group_of(project, source.topic), first_offset)
@@ -75,5 +75,5 @@ async def read_status(runtime: Runtime, period: float) -> Status:
             status.down[error.server] = error.cause
 
     await unless_down(trail())
-    await asyncio.gather(*map(unless_down, (queues(), breakers(), *map(lag, project.sources.values()))))
+    await asyncio.gather(*map(unless_down, (queues(), breakers(), *map(lag, project.topics.values()))))
     return status

@@ -10,11 +10,13 @@ from ..schema.notification import Move
 from ..schema.selection import Selection, StopRequest
 from ..store import stops, timers, trail
 from ..store.runtime import Runtime
+from ..store.standing import Standing
 from ..store.stops import Stop
-from ..store.timers import Timer
+from ..store.timers import NewTimer, Timer
 from ..store.transitions import transition
 
 _PAGE = 2000
+_SCOPES = ("event", "key", "recipient")
 
 
 async def add_stop(runtime: Runtime, request: StopRequest, actor: str) -> dict[str, Any]:
@@ -33,12 +35,16 @@ async def add_stop(runtime: Runtime, request: StopRequest, actor: str) -> dict[s
         )
     since = request.since.timestamp() if request.since else None
     until = request.until.timestamp() if request.until else None
-    if request.effect == "cancel" and until is None:
+    scope, key = next(((scope, key) for scope in _SCOPES if (key := getattr(request, scope))), ("all", ""))
+    if request.effect == "cancel" and until is None and scope in ("all", "recipient"):
         until = time.time()  # what is still in Kafka is covered, and what is yet to happen is not
         if since and since > until:
             raise InvalidField("until", "is needed when since is in the future")
     stop = Stop(
         request.effect,
+        scope,  # type: ignore[arg-type]
+        key,
+        event_type=request.event_type,
         rule=request.rule,
         source=request.source,
         channel=request.channel,
@@ -56,7 +62,9 @@ def urgent_rules_covered(project: Project, selection: Selection) -> list[str]:
         for rule in project.rules.values()
         if project.settings.priorities[rule.priority].urgent
         and selection.rule in (None, rule.name)
-        and selection.channel in (None, *rule.channels)
+        and selection.channel in (None, *rule.all_channels)
+        and (not selection.event_type or rule in project.rules_for(selection.event_type))
+        and not selection.filters().keys() & {"event", "key"}
     ]
 
 
@@ -73,10 +81,20 @@ async def pauses_matching(runtime: Runtime, selection: Selection) -> list[int]:
 async def mark_cancelled(runtime: Runtime, due: list[Timer]) -> None:
     """Show in the trail now what would otherwise be cancelled only when its own timer fires."""
     database = runtime.database
-    cursors = {int(timer.key): timer.cursor for timer in due}
-    for stop in await stops.load(database, list(cursors)):
-        page = await stops.waiting(database, stop, cursors[stop.id], _PAGE)
-        waiting = [stored.notification for stored in await trail.load(database, page)]
-        await transition(database, [Move(one, stop.verdict(one)) for one in waiting if stop.covers(one)])
-        if len(page) == _PAGE:
-            await timers.set_timers(database, stops.CANCEL, [str(stop.id)], stops.CANCEL, cursor=page[-1])
+    size = max(_PAGE // len(due), min(_PAGE, 50))
+    pages = await stops.waiting(database, {int(timer.key): timer.cursor for timer in due}, size)
+    if not (
+        waiting := [
+            stored.notification
+            for stored in await trail.load(database, {one for page in pages.values() for one in page})
+        ]
+    ):
+        return
+    standing = Standing(stops=await stops.load(database, list(pages)))
+    await transition(
+        database, [Move(one, verdict) for one in waiting if (verdict := standing.stopped(one, "cancel"))]
+    )
+    unfinished = [(stop_id, page[-1]) for stop_id, page in pages.items() if len(page) == size]
+    await timers.set_timers(
+        database, [NewTimer(stops.CANCEL, str(key), stops.CANCEL, cursor=after) for key, after in unfinished]
+    )

@@ -8,7 +8,7 @@ from ..store import inbox, stops, timers, trail
 from ..store.broker import routing_keys
 from ..store.migrations import make_partitions
 from ..store.runtime import Runtime
-from ..store.timers import Timer
+from ..store.timers import NewTimer, Timer
 from ..telemetry.logs import log
 
 KIND = "upkeep"
@@ -73,4 +73,4 @@ async def run_upkeep(runtime: Runtime, due: list[Timer]) -> None:
 
 async def _set(runtime: Runtime, name: str, delay: float) -> None:
     # A tier of its own for each, so that a slow job delays no other.
-    await timers.set_timers(runtime.database, KIND, [name], f"{KIND}.{name}", delay)
+    await timers.set_timers(runtime.database, [NewTimer(KIND, name, f"{KIND}.{name}", delay)])

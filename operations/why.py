@@ -4,6 +4,7 @@ from typing import Any, TypedDict
 from uuid import UUID
 
 from ..store.database import Sql, queries, uuids
+from .preview import messages_as_sent
 
 _SQL = queries("reports")
 MAX_NOTIFICATIONS = 500
@@ -15,7 +16,9 @@ class Story(TypedDict):
     truncated: bool
 
 
-async def why(sql: Sql, wanted: str, limit: int = 20, *, recipients: bool = True) -> Story:
+async def why(
+    sql: Sql, wanted: str, limit: int = 20, *, recipients: bool = True, messages: bool = False
+) -> Story:
     try:
         as_uuid = str(UUID(wanted))
     except ValueError:
@@ -40,6 +43,12 @@ async def why(sql: Sql, wanted: str, limit: int = 20, *, recipients: bool = True
     }
     for step in await sql.dicts(_SQL["history"], ids=uuids(notifications)):
         notifications[str(step.pop("notification_id"))]["history"].append(step)
+    if messages:
+        called = [
+            key for key, one in notifications.items() if any(step["outcome"] for step in one["history"])
+        ]
+        for key, message in (await messages_as_sent(sql, called)).items():
+            notifications[key]["message"] = message
     for notification in notifications.values():
         if event := events.get(str(notification["event_id"])):
             event["notifications"].append(notification)

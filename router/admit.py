@@ -11,9 +11,7 @@ from ..store.redis import Redis
 from ..store.windows import Slot, take_slots
 from ..telemetry import metrics
 from ..telemetry.logs import log
-from .decide import Decision
-
-LIMITS_CHECK = "limits"
+from .decide import LIMITS_CHECK, Decision
 
 
 async def admit(redis: Redis, decisions: Iterable[Decision], *, dry_run: bool = False) -> None:
@@ -29,7 +27,9 @@ async def admit(redis: Redis, decisions: Iterable[Decision], *, dry_run: bool = 
             limit = limits[full.window]
             due_at = min(full.fits_at, decision.notification.expires_at) if limit.waits else None
             state = State.SCHEDULED if limit.waits else State.SUPPRESSED
-            decision.verdict = Verdict(state, limit.reason, f"over {Rate(limit.most, limit.span)}", due_at)
+            decision.verdict = Verdict(
+                state, limit.reason, f"over the {limit.kind} of {Rate(limit.most, limit.span)}", due_at
+            )
             decision.check = LIMITS_CHECK
             if limit.reason is Reason.RULE_CEILING and not dry_run:
                 over_ceiling[decision.notification.rule] += 1

@@ -6,19 +6,26 @@ import msgspec
 
 from ..config.jinja import EvaluationError
 from ..config.project import Project
-from ..config.settings import Rule
+from ..config.rules import Rule
 from ..schema.event import DEFAULT_SOURCE, MAX_EVENT_BYTES, Event
 from ..schema.notification import Origin
 from ..schema.states import EventOutcome, EventReason
+from ..store import topics
 from ..store.database import Sql
 from ..store.runtime import Runtime
 from ..store.secrets import split_secrets
-from ..store.standing import look
+from ..store.standing import look_up
+from ..store.stops import Stop
+from ..store.timers import NewTimer
+from ..store.topics import Cursor
 from ..store.trail import EventRow
 from .admit import admit
 from .arrival import Arrival
+from .cancels import stops_of
 from .decide import Decision, decide, failed
-from .rules import NOBODY, Occurrence, audience
+from .rules import Match, Occurrence, match
+
+_SAMPLE = 5
 
 
 @dataclass(slots=True)
@@ -29,6 +36,9 @@ class Routed:
     occurrence: Occurrence | None = None
     decisions: list[Decision] = field(default_factory=list)
     unmet: list[str] = field(default_factory=list)  # the rules whose condition was false
+    stops: list[Stop] = field(default_factory=list)
+    fan_outs: list[NewTimer] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what its rules did besides making notifications
 
 
 async def decide_batch(
@@ -43,37 +53,73 @@ async def decide_batch(
 ) -> list[Routed]:
     """`arrivals` are keyed by the id that each event gets in the trail."""
     results = [Routed(_row(event_id, arrival, now)) for event_id, arrival in arrivals.items()]
-    matches: list[tuple[Routed, Occurrence, Rule, list[str]]] = []
+    matches: list[tuple[Routed, Match]] = []
     for routed, arrival in zip(results, arrivals.values(), strict=True):
         if arrival.event and not arrival.rejection and (rules := project.rules_for(arrival.event.type)):
-            occurrence = _occurrence(runtime, routed.row, arrival.event, rules)
+            occurrence = routed.occurrence = _occurrence(runtime, routed.row, arrival.event, rules)
             occurrence.record_time, occurrence.replayed_at = arrival.record.timestamp, now if replay else None
-            routed.occurrence = occurrence
-            for rule in rules:
-                try:
-                    matches.append((routed, occurrence, rule, audience(rule, occurrence)))
-                except EvaluationError as error:
-                    routed.decisions += failed(
-                        occurrence, rule, arrival.event.user_id or NOBODY, project, error
-                    )
-
-    if matches:
-        standing = await look(sql, (one for *_, recipients in matches for one in recipients), profiles=True)
-        for routed, occurrence, rule, recipients in matches:
+            matches += [
+                (routed, found) for rule in rules if (found := _apply(routed, rule, occurrence, project, now))
+            ]
+    if dry_run:
+        await _sample_audiences(sql, [found for _, found in matches if found.is_paged], now)
+    if matches := [(routed, found) for routed, found in matches if not found.is_paged]:
+        recipients = (one for _, found in matches for one in found.recipients)
+        standing = await look_up(
+            sql, recipients, (key for _, found in matches for key in found.stop_keys()), profiles=True
+        )
+        standing.add_stops(stop for routed in results for stop in routed.stops)
+        for routed, found in matches:
             decisions = [
-                made for one in recipients for made in decide(occurrence, rule, one, project, standing, now)
+                made for one in found.recipients for made in decide(found, one, project, standing, now)
             ]
             routed.decisions += decisions
-            if not decisions:
-                routed.unmet.append(rule.name)
+            if found.recipients and not decisions:
+                routed.unmet.append(found.rule.name)
         await admit(runtime.redis, [made for routed in results for made in routed.decisions], dry_run=dry_run)
 
     for routed, arrival in zip(results, arrivals.values(), strict=True):
-        if routed.unmet:
-            routed.row.detail = f"the condition was false: {', '.join(routed.unmet)}"
-        if not routed.decisions:
+        if routed.unmet or routed.notes:
+            unmet = [f"the condition was false: {', '.join(routed.unmet)}"] if routed.unmet else []
+            routed.row.detail = "; ".join(routed.notes + unmet)
+        if not (routed.decisions or routed.notes):
             _keep_unrouted(runtime, routed, arrival, now + project.settings.retention.unrouted)
     return results
+
+
+def _apply(routed: Routed, rule: Rule, occurrence: Occurrence, project: Project, now: float) -> Match | None:
+    """Do what needs no recipient, and return the match if the rule sends anything."""
+    try:
+        if not (found := match(rule, occurrence)):
+            routed.unmet.append(rule.name)
+            return None
+        routed.stops += list(stops_of(found)) if rule.cancels else []
+    except EvaluationError as error:
+        routed.decisions += failed(Match(occurrence, rule), error, project, now)
+        routed.notes += [] if rule.channels else [f"{rule.name} failed: {error}"]
+        return None
+    if rule.cancels:
+        routed.notes.append(
+            f"{rule.name} {'would cancel' if occurrence.in_shadow(rule) else 'cancels'} what it names"
+        )
+    if rule.channels and found.is_paged:
+        cursor = Cursor(now, occurrence.record_time, occurrence.replayed_at)
+        routed.fan_outs.append(
+            cursor.as_timer(occurrence.origin.id, rule.name, rule.priority_for(occurrence.event))
+        )
+        audience = "the subscribers of a topic" if found.topic else f"{len(found.recipients):,} recipients"
+        routed.notes.append(f"{rule.name} fans out to {audience}")
+    return found if rule.channels else None
+
+
+async def _sample_audiences(sql: Sql, matches: list[Match], now: float) -> None:
+    """A dry run shows the first few of a large audience."""
+    pages = iter(
+        await topics.subscribers(sql, [(found.topic, "", now) for found in matches if found.topic], _SAMPLE)
+    )
+    for found in matches:
+        first = next(pages) if found.topic else found.recipients[:_SAMPLE]
+        found.recipients, found.topic = [one for one in first if one not in found.left_out], None
 
 
 def _row(event_id: str, arrival: Arrival, now: float) -> EventRow:

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 
 from ..config.project import Project
-from ..config.settings import Source
+from ..config.settings import ProfileSource, Source
 from ..store.kafka import reaching_kafka
 from ..store.outage import reaching, until_stopped
 from ..store.runtime import Runtime
@@ -17,6 +17,7 @@ from ..store.sources import Start, register
 from ..telemetry import metrics
 from ..telemetry.logs import log
 from .decode import Record
+from .profiles import apply_profiles
 from .router import Router
 
 _COMMIT_EVERY = 0.5  # what is read again after a crash is dropped as a repeat
@@ -30,14 +31,14 @@ def group_of(project: Project, topic: str) -> str:
 async def run_router(runtime: Runtime) -> None:
     router = Router(runtime)
     async with asyncio.TaskGroup() as tasks:
-        for source in runtime.project.sources.values():
+        for source in runtime.project.topics.values():
             tasks.create_task(
                 until_stopped(runtime.patiently(_Reader(runtime, router, source).run, endless=True))
             )
 
 
 class _Reader:
-    def __init__(self, runtime: Runtime, router: Router, source: Source) -> None:
+    def __init__(self, runtime: Runtime, router: Router, source: Source | ProfileSource) -> None:
         self._runtime = runtime
         self._router = router
         self._source = source
@@ -81,7 +82,13 @@ class _Reader:
             one for one in records if not start.is_history(one.partition, one.offset, one.timestamp)
         ]:
             self._in_hand = len(fresh)
-            await self._router.route(fresh, self._runtime.project.sources[self._source.topic])
+            source = self._runtime.project.topics[self._source.topic]
+            if isinstance(source, Source):
+                await self._router.route(fresh, source)
+            else:
+                await self._runtime.patiently(
+                    lambda: apply_profiles(self._runtime, self._router, fresh, source)
+                )
         self._in_hand = 0
         self._routed |= {partition: messages[-1].offset + 1 for partition, messages in polled.items()}
 

@@ -36,7 +36,7 @@ class Record(msgspec.Struct, gc=False):
 
 def decode(record: Record, source: Source) -> Event:
     """Raises Rejected."""
-    headers = {name.lower(): (value or b"").decode(errors="replace") for name, value in record.headers}
+    headers = _headers(record)
     is_binary_cloud_event = "ce_specversion" in headers
     value = None if is_binary_cloud_event and not record.value else parse_json(record.value)
     fields = value
@@ -48,11 +48,17 @@ def decode(record: Record, source: Source) -> Event:
     elif isinstance(value, dict) and "specversion" in value:
         fields = _from_cloud_event(value)
     if source.mappings:
-        key = record.key and record.key.decode(errors="replace")
-        fields = _mapped(
-            source, fields, {"value": value, "key": key, "headers": headers, "topic": record.topic}
-        )
+        fields = _mapped(source, fields, record_variables(record, value))
     return parse_event(fields)
+
+
+def record_variables(record: Record, value: object) -> dict[str, Any]:
+    key = record.key and record.key.decode(errors="replace")
+    return {"value": value, "key": key, "headers": _headers(record), "topic": record.topic}
+
+
+def _headers(record: Record) -> dict[str, str]:
+    return {name.lower(): (value or b"").decode(errors="replace") for name, value in record.headers}
 
 
 def _from_cloud_event(event: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +77,7 @@ def _from_cloud_event(event: dict[str, Any]) -> dict[str, Any]:
     # CloudEvents allows only lower-case letters and digits in the name of an extension.
     extensions = {
         name: event[squeezed]
-        for name in ("correlation_id", "scheduled_at", "expires_at", "template_id")
+        for name in ("correlation_id", "scheduled_at", "expires_at", "template_id", "cancel_key")
         if (squeezed := name.replace("_", "")) in event
     }
     return (
@@ -88,13 +94,13 @@ def _mapped(source: Source, standard: object, variables: dict[str, Any]) -> dict
         try:
             fields[name] = expression(variables, required=name in _MUST_EXIST)
             if name == "data":
-                fields[name] = _storable(fields[name])
+                fields[name] = storable(fields[name])
         except EvaluationError as error:
             raise Rejected(EventReason.MAPPING_ERROR, str(error)) from None
     return fields
 
 
-def _storable(data: object) -> object:
+def storable(data: object) -> object:
     """An expression can build data from missing values, headers or a key, none of them checked yet."""
     plain = msgspec.to_builtins(data, enc_hook=_null_or_list, str_keys=True)
     check_value(plain)

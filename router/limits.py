@@ -1,24 +1,54 @@
-"""The limits that a notification must fit."""
+"""The limits that a notification must fit: its tier's, its channel's cap, and its rule's."""
 
+from collections.abc import Iterable, Iterator
+
+from ..config.units import Rate
+from ..schema.ids import digest
 from ..schema.states import Reason
 from ..store.windows import Window
-from .checks import Case
+from .case import Case
+from .rules import key_of
 
 
 class Limit(Window, gc=False):
+    kind: str = ""
     reason: Reason = Reason.RATE_LIMITED
 
 
 def limits_of(case: Case) -> list[Limit]:
-    notification, rule = case.notification, case.rule
+    """Raises EvaluationError."""
+    notification, settings = case.notification, case.project.settings
     channel, tier = notification.channel, notification.priority
-    waits = case.project.settings.priorities[tier].over_limit == "wait"
-    limits = [
-        Limit(f"{channel}:{tier}:{rate.window:g}:{notification.recipient_id}", *rate, waits)
-        for rate in case.project.limits[channel, tier]
-    ]
-    if rule and rule.ceiling:
-        limits.append(
-            Limit(f"ceiling.:{rule.ceiling.window:g}:{rule.name}", *rule.ceiling, True, Reason.RULE_CEILING)
-        )
+    waits = settings.priorities[tier].over_limit == "wait"
+    # Someone given inline may have a new id each time, so their address is what is counted.
+    who = (
+        digest(notification.address)
+        if notification.terms.inline and notification.address
+        else notification.recipient_id
+    )
+    limits = list(
+        _windows(f"{channel}:{tier}", who, case.project.limits[channel, tier], waits, f"{tier} limit")
+    )
+    cap = settings.channels[channel].cap
+    if (
+        cap
+        and not notification.terms.mandatory
+        and (tier in cap.priorities if cap.priorities else not case.is_urgent)
+    ):
+        limits += _windows(f"{channel}:.cap", who, cap.rate, waits, "cap")
+        limits += _windows(f"{channel}:.gap", who, [Rate(1, cap.gap)] if cap.gap else [], waits, "gap")
+    if rule := case.rule:
+        for own in rule.limits:
+            # A missing key is not counted: sharing one window would lock out everyone who lacks it.
+            if counted := key_of(own.key, case.variables()) if own.key else who:
+                name = digest(rule.name, own.key.source if own.key else "", counted)
+                own_waits = own.over_limit == "wait" if own.over_limit else waits and not own.key
+                limits += _windows(f"{channel}:.rule", name, own.rate, own_waits, "rule's limit")
+        if rule.ceiling:
+            key = f".ceiling:{rule.ceiling.window:g}:{rule.name}"
+            limits.append(Limit(key, *rule.ceiling, True, "ceiling", Reason.RULE_CEILING))
     return limits
+
+
+def _windows(prefix: str, counted: str, rates: Iterable[Rate], waits: bool, kind: str) -> Iterator[Limit]:
+    return (Limit(f"{prefix}:{rate.window:g}:{counted}", *rate, waits, kind) for rate in rates)

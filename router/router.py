@@ -10,7 +10,7 @@ from ..config.settings import Source
 from ..schema.event import Rejected
 from ..schema.ids import event_id
 from ..schema.states import EventOutcome, EventReason, State
-from ..store import inbox, trail
+from ..store import inbox, stops, timers, trail
 from ..store.database import Transaction
 from ..store.dispatch import dispatch
 from ..store.isolation import isolating
@@ -47,11 +47,14 @@ class Router:
         arrivals = []
         for record in records:
             try:
-                as_json = await self._registry.to_json(record) if is_framed(record) else record
-                arrivals.append(Arrival.read(as_json, source, self._runtime.keyring))
+                arrivals.append(Arrival.read(await self.unframed(record), source, self._runtime.keyring))
             except Rejected as rejection:
                 arrivals.append(Arrival.rejected(record, rejection))
         return arrivals
+
+    async def unframed(self, record: Record) -> Record:
+        """With a value in JSON, whether or not it came as Avro. Raises Rejected."""
+        return await self._registry.to_json(record) if is_framed(record) else record
 
     async def route_arrivals(self, arrivals: list[Arrival], *, replay: bool = False) -> None:
         """A replay routes anew those that matched no rule when they were first seen."""
@@ -74,6 +77,8 @@ class Router:
             decisions = [decision for routed in results for decision in routed.decisions]
             await trail.write_events(transaction, [routed.row for routed in results])
             await trail.write_notifications(transaction, decisions)
+            await stops.add(transaction, [stop for routed in results for stop in routed.stops], "rule")
+            await timers.set_timers(transaction, [timer for routed in results for timer in routed.fan_outs])
         _report(results)
         metrics.REPEATS.labels("inbox").inc(len(arrivals) - len(results))
         queued = [decision.notification for decision in decisions if decision.verdict.state is State.QUEUED]

@@ -58,6 +58,8 @@ class Event(BaseModel):
             AliasPath("metadata", "correlation_id"),
         ),
     )
+    recipient: dict[str, Any] | None = Field(None, description="A profile, for someone who has none stored.")
+    cancel_key: OptionalId = Field(None, validation_alias=AliasChoices("cancel_key", "cancelKey"))
     priority: OptionalId = Field(None, description="Counts only where the rule has event_priorities.")
     template_id: OptionalId = Field(
         None,
@@ -71,7 +73,7 @@ class Event(BaseModel):
 
 
 _ID: TypeAdapter[str] = TypeAdapter(Id)
-_OPTIONS = ("channels", "scheduled_at", "expires_at", "priority", "template_id")
+_OPTIONS = ("channels", "scheduled_at", "expires_at", "priority", "template_id", "recipient", "cancel_key")
 
 
 def parse_event(fields: object) -> Event:

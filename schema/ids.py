@@ -28,5 +28,10 @@ def timeless(timed_id: str) -> str:
     return timed_id[_TIME:]
 
 
+def time_of(timed_id: str) -> float:
+    """When its event was first seen."""
+    return int(timed_id[:_TIME].replace("-", ""), 16) / 1000
+
+
 def _tail(hashed: str) -> str:
     return f"7{hashed[:3]}-8{hashed[3:6]}-{hashed[6:18]}"

@@ -27,9 +27,33 @@ class Origin(Struct, omit_defaults=True, gc=False):
     correlation_id: str
     source_id: str | None = None
     user_id: str | None = None
-    data: Raw = field(default_factory=_empty_object)  # without its secret fields
+    data: Raw = field(default_factory=_empty_object)  # with its secret fields masked
     sealed: str | None = None  # those fields, encrypted
     traceparent: str | None = None
+
+
+class Standby(Struct, frozen=True):
+    """What a fallback waits for."""
+
+    steps: list[list[str]]  # the ids of the notifications before it, step by step
+    after: float | None  # how long the last step has to be confirmed
+
+
+class Terms(Struct, frozen=True, omit_defaults=True):
+    """What its rule said of a notification when it was made."""
+
+    category: str | None = None
+    mandatory: bool = False
+    default: Literal["on", "off", "opt_in"] = "on"  # for a recipient who has chosen nothing
+    cancel_key: str | None = None
+    inline: bool = False  # its profile came in the event
+    template_id: str | None = None  # what the event asked for
+    standby: Standby | None = None
+    digest_template: bool = False  # as a digest it has its rule's template for that
+    unlisted: int = 0  # the members of a digest that are only counted
+
+
+NO_TERMS = Terms()
 
 
 class Notification(Struct, omit_defaults=True, gc=False):
@@ -48,6 +72,10 @@ class Notification(Struct, omit_defaults=True, gc=False):
     planned_at: float | None = None  # the end of a planned wait, from which its latency counts
     attempt: int = 1  # numbers the next provider call; never reused
     failures: int = 0  # the calls that count against the tier's retry list
+    quiet_at: float | None = None  # when the recipient's quiet hours next begin
+    terms: Terms = NO_TERMS
+    fallback_id: str | None = None  # the notification that stands by for it
+    members: "list[Notification]" = []  # of a digest
 
 
 class Envelope(Struct):
@@ -68,6 +96,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
     detail: str | None = None  # never an address, content or a secret
     due_at: float | None = None  # sets the timer that picks it up again
     stop_id: int | None = None  # the pause whose end brings that timer forward
+    digest_key: str | None = None  # the open digest that it joins, whose timer stands in for its own
+    digest_id: str | None = None  # the notification that it was merged into
 
 
 GO = Verdict(State.QUEUED)
@@ -93,3 +123,4 @@ class Move(Struct, gc=False):
     call: Call | None = None
     repin: bool = False  # store the notification's address, template, profile and expiry anew
     replay: bool = False
+    unchanged: bool = False  # it only waits on, which needs no row of history

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from zoneinfo import available_timezones
 
 import phonenumbers
-from msgspec import Struct
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from .event import Rejected, check_value
@@ -87,11 +86,3 @@ class Profile(BaseModel):
 
 class Recipient(Profile):
     id: Id
-
-
-class Preference(Struct, frozen=True):
-    """One choice of a recipient. An empty channel means every channel."""
-
-    recipient_id: str
-    channel: str
-    enabled: bool

@@ -47,6 +47,10 @@ class Reason(StrEnum):
 
     # scheduled
     SCHEDULED = auto()
+    AWAITING_PROFILE = auto()
+    AWAITING_DIGEST = auto()
+    QUIET_HOURS = auto()
+    STANDING_BY = auto()
     PAUSED = auto()
     RULE_CEILING = auto()
     REPLAYED = auto()
@@ -61,6 +65,7 @@ class Reason(StrEnum):
     COUNTRY_NOT_ALLOWED = auto()
     CHANNEL_NOT_REQUESTED = auto()
     OPTED_OUT = auto()
+    NOT_OPTED_IN = auto()
     SHADOW = auto()
     NO_LONGER_MATCHES = auto()
     # retrying
@@ -83,6 +88,7 @@ class Reason(StrEnum):
     # expired, cancelled
     EXPIRED = auto()
     CANCELLED = auto()
+    NOT_NEEDED = auto()
 
 
 class EventOutcome(StrEnum):
@@ -102,6 +108,7 @@ class EventReason(StrEnum):
     INVALID_AVRO = auto()
     INVALID_TEXT = auto()
     INVALID_EVENT = auto()
+    INVALID_PROFILE = auto()
     TOO_LARGE = auto()
     TOO_DEEP = auto()
     MAPPING_ERROR = auto()

@@ -11,6 +11,7 @@ from ..schema.states import Reason, State
 from .runtime import Runtime
 from .transitions import transition
 
+_MEMBER_BYTES = 500
 _ENVELOPE_BYTES = 256 * 1024  # an envelope is closed past this, which bounds a worker's memory
 
 
@@ -51,6 +52,7 @@ def _envelopes(notifications: list[Notification]) -> Iterator[list[Notification]
         size += (
             len(notification.event.data) + len(notification.event.sealed or "") + len(notification.profile)
         )
+        size += sum(len(member.event.data) + _MEMBER_BYTES for member in notification.members)
         if len(items) == MAX_ENVELOPE_ITEMS or size > _ENVELOPE_BYTES:
             yield items
             items, size = [], 0

@@ -3,22 +3,18 @@
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import Struct
-
+from ..schema.preferences import Preference
 from ..schema.recipient import Recipient
 from .database import Sql, queries
 
 _SQL = queries("recipients")
 
 
-class Choice(Struct):
-    """A change of preference, with its origin and, if it is not new, its original time."""
+class Choice(Preference, kw_only=True):
+    """A change of preference. It has a time of its own only if it was made earlier."""
 
-    recipient_id: str
-    channel: str
-    enabled: bool
     origin: str
-    changed_at: float | None = None
+    snapshot: bool = False  # a copy of another system's state, not something that the recipient has just said
 
 
 async def save_recipients(sql: Sql, recipients: Iterable[Recipient], *, replace: bool = False) -> None:
@@ -34,6 +30,12 @@ async def save_recipients(sql: Sql, recipients: Iterable[Recipient], *, replace:
 
 async def load_recipient(sql: Sql, recipient_id: str) -> dict[str, Any] | None:
     return next(iter(await sql.dicts(_SQL["load"], id=recipient_id)), None)
+
+
+async def load_preferences(sql: Sql, recipient_id: str, *, lock: bool = False) -> list[Preference]:
+    if lock:
+        await sql.rows(_SQL["lock_preferences"], id=recipient_id)
+    return await sql.decode(list[Preference], _SQL["load_preferences"], id=recipient_id)
 
 
 async def save_choices(sql: Sql, choices: list[Choice]) -> None:

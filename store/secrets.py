@@ -11,7 +11,7 @@ from .keyring import Keyring
 
 
 def split_secrets(data: dict[str, Any], paths: Iterable[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The public fields and the secret ones. A path such as otp.code makes all of otp secret."""
+    """The data with its secret fields masked, and those fields. A path such as otp.code takes all of otp."""
     keys = {
         key
         for path in paths
@@ -20,9 +20,8 @@ def split_secrets(data: dict[str, Any], paths: Iterable[str]) -> tuple[dict[str,
     }
     if keys.isdisjoint(data):
         return data, {}
-    return {key: data[key] for key in data if key not in keys}, {
-        key: data[key] for key in data if key in keys
-    }
+    secret = {key: data[key] for key in data if key in keys}
+    return data | dict.fromkeys(secret, "[secret]"), secret
 
 
 def full_data(event: Origin, keyring: Keyring) -> dict[str, Any]:

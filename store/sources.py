@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from ..config.settings import Source
+from ..config.settings import ProfileSource, Source
 from .database import queries
 from .runtime import Runtime
 
@@ -23,7 +23,7 @@ class Start(Struct, frozen=True):
         return timestamp < self.at and offset < self.first_offset(partition)
 
 
-async def register(runtime: Runtime, source: Source) -> Start:
+async def register(runtime: Runtime, source: Source | ProfileSource) -> Start:
     if source.start:
         return Start(source.start.timestamp())
     while not (

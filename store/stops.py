@@ -17,11 +17,12 @@ class Stop(Struct, frozen=True):
     """It covers what matches all of its filters."""
 
     effect: Literal["pause", "cancel"]
-    scope: Literal["all"] = "all"
-    key: str = ""
+    scope: Literal["all", "event", "key", "recipient"] = "all"
+    key: str = ""  # the event's id, the cancel key or the recipient's id
     rule: str | None = None
     source: str | None = None  # an event's source, or its topic
     channel: str | None = None
+    event_type: str | None = None
     since: float | None = None  # these two bound the event's time
     until: float | None = None
     note: str | None = None
@@ -29,8 +30,16 @@ class Stop(Struct, frozen=True):
 
     def covers(self, notification: Notification) -> bool:
         event = notification.event
+        keys = {
+            "all": "",
+            "event": event.source_id or event.id,
+            "key": notification.terms.cancel_key,
+            "recipient": notification.recipient_id,
+        }
         return (
-            self.rule in (None, notification.rule)
+            self.key == keys[self.scope]
+            and self.event_type in (None, event.type)
+            and self.rule in (None, notification.rule)
             and self.channel in (None, notification.channel)
             and self.source in (None, event.source, event.topic)
             and (self.since is None or event.occurred_at >= self.since)
@@ -39,7 +48,9 @@ class Stop(Struct, frozen=True):
 
     def verdict(self, notification: Notification) -> Verdict:
         if self.effect == "cancel":
-            return Verdict(State.CANCELLED, Reason.CANCELLED, f"by stop {self.id}")
+            return Verdict(
+                State.CANCELLED, Reason.CANCELLED, f"by stop {self.id}" if self.id else f"by {self.note}"
+            )
         return Verdict(State.SCHEDULED, Reason.PAUSED, f"by stop {self.id}", notification.expires_at, self.id)
 
 
@@ -70,11 +81,10 @@ async def retire(sql: Sql, before: float, limit: int) -> int:
     return retired
 
 
-async def waiting(sql: Sql, stop: Stop, after: str | None, limit: int) -> list[str]:
-    rows = await sql.rows(
-        _SQL["waiting"], after=after or FIRST_ID, rule=stop.rule, channel=stop.channel, limit=limit
-    )
-    return [row[0] for row in rows]
+async def waiting(sql: Sql, cursors: dict[int, str | None], limit: int) -> dict[int, list[str]]:
+    """By stop, the ids that follow its cursor."""
+    pages = [{"id": stop_id, "after": after or FIRST_ID} for stop_id, after in cursors.items()]
+    return dict(await sql.rows(_SQL["waiting"], pages=pages, limit=limit))
 
 
 async def rule_is_in_use(sql: Sql, rule: str) -> bool:

@@ -1,7 +1,8 @@
 """The one table of things to do later. Nothing waits in a process's memory."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from .database import Sql, queries
 
@@ -13,8 +14,17 @@ class Timer(NamedTuple):
     kind: str
     key: str
     attempt: int
+    tier: str
     leased_until: str
     cursor: str | None
+
+
+class NewTimer(Struct):
+    kind: str
+    key: str
+    tier: str
+    delay: float = 0
+    cursor: str | None = None
 
 
 async def next_due(sql: Sql) -> dict[str, float]:
@@ -30,16 +40,16 @@ async def lease(sql: Sql, tier: str, limit: int, seconds: float) -> list[Timer]:
     return [Timer(*row) for row in await sql.rows(_SQL["lease"], tier=tier, limit=limit, lease=seconds)]
 
 
-async def finish(sql: Sql, timers: list[Timer]) -> None:
-    """Delete timers of one kind from one lease."""
+async def take(sql: Sql, timers: list[Timer]) -> list[str]:
+    """Delete timers of one kind from one lease, and return the keys of those that were still ours."""
     keys = [timer.key for timer in timers]
-    await sql.rows(_SQL["finish"], kind=timers[0].kind, keys=keys, leased_until=timers[0].leased_until)
+    rows = await sql.rows(_SQL["take"], kind=timers[0].kind, keys=keys, leased_until=timers[0].leased_until)
+    return [row[0] for row in rows]
 
 
-async def set_timers(
-    sql: Sql, kind: str, keys: Iterable[str], tier: str, delay: float = 0, cursor: str | None = None
-) -> None:
-    await sql.rows(_SQL["set"], kind=kind, keys=list(keys), tier=tier, delay=delay, cursor=cursor)
+async def set_timers(sql: Sql, timers: list[NewTimer]) -> None:
+    if timers:
+        await sql.rows(_SQL["set"], timers=timers)
 
 
 async def wake_unpaused(sql: Sql, limit: int) -> int:

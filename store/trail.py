@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from ..config.templates import MessageTemplate, TemplateSource
-from ..schema.notification import Move, Notification
+from ..config.message import MessageTemplate, TemplateSource
+from ..schema.notification import NO_TERMS, Move, Notification, Origin
 from ..schema.states import EventOutcome, EventReason, Reason, State
 from ..telemetry import metrics
+from . import digests
 from .database import Sql, queries, uuids
 
 _SQL = queries("trail")
@@ -46,6 +47,19 @@ class Stored(Struct, gc=False):
     options: dict[str, Any] | None
 
 
+class StoredEvent(Struct, gc=False):
+    origin: Origin
+    options: dict[str, Any] | None
+
+
+class Progress(Struct, array_like=True, gc=False):
+    state: State
+    reason: Reason | None
+    attempt: int  # the number of its next call
+    released_at: float | None
+    expires_at: float
+
+
 async def write_events(sql: Sql, events: list[EventRow]) -> None:
     if events:
         await sql.rows(_SQL["write_events"], events=events)
@@ -72,10 +86,12 @@ async def write_notifications(sql: Sql, moves: Sequence[Move]) -> None:
     ]
     if rows:
         await sql.rows(_SQL["write_notifications"], notifications=rows)
+        await digests.join(sql, moves)
         count_moves(moves)
 
 
 def count_moves(moves: Iterable[Move]) -> None:
+    moves = (move for move in moves if not move.unchanged)
     kinds = Counter(
         (move.notification.priority, move.notification.channel, move.verdict.state, move.verdict.reason or "")
         for move in moves
@@ -85,18 +101,24 @@ def count_moves(moves: Iterable[Move]) -> None:
 
 
 def pins(notification: Notification) -> dict[str, object]:
-    return {
+    fields: dict[str, object] = {
         "priority": notification.priority,
         "expires_at": notification.expires_at,
         "address": notification.address,
         "template_version": notification.template_version,
         "profile": notification.profile,
     }
+    for name in ("planned_at", "fallback_id", "members"):
+        if value := getattr(notification, name):
+            fields[name] = value
+    if notification.terms != NO_TERMS:
+        fields["terms"] = notification.terms
+    return fields
 
 
 def verdict_fields(move: Move) -> dict[str, object]:
     verdict = move.verdict
-    if verdict.reason is None and verdict.due_at is None:
+    if verdict.reason is None and verdict.due_at is None and verdict.detail is None:
         return {"state": verdict.state}
     return {name: getattr(verdict, name) for name in verdict.__struct_fields__}
 
@@ -112,9 +134,20 @@ async def queued_of_events(sql: Sql, events: Collection[str]) -> list[Notificati
     return [stored.notification for stored in await load(sql, [row[0] for row in rows])]
 
 
-async def progress(sql: Sql, ids: Iterable[str]) -> dict[str, tuple[State, int]]:
-    """Each notification's state and the number of its next attempt."""
-    return {row[0]: (State(row[1]), row[2]) for row in await sql.rows(_SQL["progress"], ids=uuids(ids))}
+async def load_events(sql: Sql, ids: Iterable[str]) -> dict[str, StoredEvent]:
+    return await sql.decode(dict[str, StoredEvent], _SQL["load_events"], ids=uuids(ids))
+
+
+async def note_on_event(sql: Sql, event_id: str, note: str) -> None:
+    await sql.rows(_SQL["note_on_event"], id=event_id, note=note)
+
+
+async def progress(sql: Sql, ids: Iterable[str], *, lock: bool = False) -> dict[str, Progress]:
+    """With `lock`, none of them can change until the transaction ends."""
+    wanted = uuids(ids)
+    if lock:
+        await sql.rows(_SQL["lock"], ids=wanted)
+    return await sql.decode(dict[str, Progress], _SQL["progress"], ids=wanted)
 
 
 async def purge_sealed(sql: Sql, limit: int) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ..schema.notification import Move
 from ..schema.states import LEGAL_MOVES, UNFINISHED
+from . import digests
 from .database import Sql, queries, uuids
 from .trail import count_moves, pins, verdict_fields
 
@@ -19,6 +20,9 @@ async def transition(sql: Sql, moves: Iterable[Move]) -> list[Move]:
         batch: dict[str, Move] = {}
         # One UPDATE changes a row once, so a second move of the same notification waits a round.
         moves = [move for move in moves if batch.setdefault(move.notification.id, move) is not move]
+        # So does a step whose fallback is moving, or the fallback's new timer would undo the wake-up.
+        steps = [key for key, move in batch.items() if move.notification.fallback_id in batch]
+        moves = [*map(batch.pop, steps), *moves]
         if batch:
             moved = await sql.decode(
                 list[str],
@@ -29,6 +33,7 @@ async def transition(sql: Sql, moves: Iterable[Move]) -> list[Move]:
                 unfinished=_UNFINISHED,
             )
             counted += [batch[key] for key in moved]
+    await digests.join(sql, counted)
     count_moves(counted)
     return counted
 
@@ -50,4 +55,6 @@ def _row(move: Move) -> dict[str, object]:
         row["pins"] = pins(notification)
     if move.replay:
         row["replay"] = True
+    if move.unchanged:
+        row["unchanged"] = True
     return row

@@ -13,6 +13,7 @@ import sys
 import time
 import uuid
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from unittest.mock import patch
 
@@ -29,6 +30,7 @@ from postbell.config.starter import STARTER
 from postbell.operations.imports import import_recipients
 from postbell.operations.keys import SCOPES, create_key
 from postbell.operations.migrate import migrate
+from postbell.operations.preferences import Preferences, change_preferences
 from postbell.schema.recipient import Recipient
 from postbell.store import trail
 from postbell.store.broker import lanes_of
@@ -52,6 +54,15 @@ async def eventually(condition, within=45):
             return value
         assert time.monotonic() < deadline, f"not within {within} s: {inspect.getsource(condition).strip()}"
         await asyncio.sleep(0.03)
+
+
+def iso(moment):
+    return datetime.fromtimestamp(moment, UTC).isoformat()
+
+
+def note(event_id, user="1001", kind="note", **data):
+    """An event for a rule that `Shop.add_rule` makes."""
+    return {"id": event_id, "type": kind, "user_id": user, "data": {"title": event_id} | data}
 
 
 def free_port():
@@ -143,6 +154,8 @@ class Shop:
         self.configure(
             namespace=self.namespace, sources=[{"topic": self.topic}], router={"intake_partitions": 2}
         )
+        # Most tests should neither depend on the hour nor wait for a profile.
+        self.configure(priorities={"marketing": {"quiet_hours": "off"}}, profile_wait="0s")
         self.processes = []
         self._runtimes = []
         self._running = []
@@ -183,7 +196,7 @@ class Shop:
         rule = {"name": name, "event": event, "channels": ["email"], "template": "sale"} | keys
         self.configure(rules=[*self.settings["rules"], rule])
 
-    def change_rule(self, name, **keys):
+    def change_rule(self, name, /, **keys):
         self.configure(
             rules=[rule | keys if rule["name"] == name else rule for rule in self.settings["rules"]]
         )
@@ -355,6 +368,20 @@ class Shop:
 
     def attempts(self):
         return [row["outcome"] for row in self.sql("SELECT outcome FROM audit.attempts ORDER BY called_at")]
+
+    def fire_timers(self, kind):
+        """Let the time come. Whatever is still too early will be found so, and wait again."""
+        self.sql("UPDATE postbell.timers SET due_at = now() WHERE kind = %s", kind)
+
+    async def waiting(self, reason, number):
+        await eventually(
+            lambda: self.count(f"delivery_state = 'scheduled' AND reason = '{reason}'") == number
+        )
+
+    async def choose(self, recipient_id, **preferences):
+        await change_preferences(
+            self.runtime, recipient_id, Preferences(**preferences), "test", replace=False
+        )
 
     async def routed(self, events, within=45):
         await eventually(lambda: self.count(view="events") >= events, within)

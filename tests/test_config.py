@@ -6,8 +6,8 @@ from postbell.cli.session import load
 from postbell.config.document import ConfigError
 from postbell.config.expressions import Expression
 from postbell.config.jinja import EvaluationError, MissingVariable
+from postbell.config.message import MessageTemplate, TemplateSource
 from postbell.config.starter import write_starter
-from postbell.config.templates import MessageTemplate, TemplateSource
 from postbell.config.units import DAY, HOUR, Rate
 
 SECRET = "SG.very-secret-key"

@@ -171,7 +171,7 @@ async def test_no_means_no_however_long_the_message_has_waited_in_the_worker(sho
     await shop.simulator.behave("sendgrid", latency=1.5)
     await shop.start()
     await shop.simulator.reaches("sendgrid", 1)
-    await save_choices(shop.runtime.database, [Choice("1001", "email", False, "test")])
+    await save_choices(shop.runtime.database, [Choice("1001", "enabled", False, "email", origin="test")])
     assert await shop.settled(2) == [*SENT, ("2", "email", "suppressed", "opted_out")]
 
 
@@ -216,7 +216,9 @@ async def test_two_workers_with_the_same_message_make_one_call(shop):
 async def test_an_outcome_in_the_ledger_is_recorded_and_not_sent_again(shop):
     (notification,) = await shop.queue_without_workers(shipped("1"))
     await shop.runtime.ledger.settle([(notification, Call(Outcome.ACCEPTED, "sendgrid", time.time(), 0.1))])
-    await save_choices(shop.runtime.database, [Choice("1001", "email", False, "after the call")])
+    await save_choices(
+        shop.runtime.database, [Choice("1001", "enabled", False, "email", origin="after the call")]
+    )
     await take_and_drop(shop)
     await shop.start()
     assert await shop.settled(1) == SENT

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC
 
 import pytest
 
@@ -14,13 +14,9 @@ from postbell.schema.errors import PostbellError
 from postbell.schema.selection import ReplayRequest, StopRequest
 from postbell.telemetry import metrics
 
-from .harness import eventually, shipped
+from .harness import eventually, iso, shipped
 
 LOGIN = {"id": "login", "type": "auth.login_code", "user_id": "1001", "data": {"code": "1"}}
-
-
-def iso(moment):
-    return datetime.fromtimestamp(moment, UTC).isoformat()
 
 
 def orders(name, people):

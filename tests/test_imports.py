@@ -85,5 +85,5 @@ async def test_a_later_import_changes_only_its_own_columns_and_records_consent(s
         await import_recipients(shop.runtime, shop.write("more.csv", content))
     assert people(shop) == [(*JOERG[:3], None, *JOERG[4:7], {"vip": False})]
     assert shop.sql("SELECT recipient_id, channel, enabled, origin FROM audit.consent") == [
-        {"recipient_id": "7", "channel": "sms", "enabled": False, "origin": "import:more.csv"}
+        {"recipient_id": "7", "channel": "sms", "enabled": False, "origin": "profiles:more.csv"}
     ]

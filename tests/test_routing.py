@@ -152,10 +152,8 @@ async def test_bad_records_are_rejected_with_position_and_cause_and_their_neighb
 
 
 async def test_a_record_that_trips_a_fault_of_ours_holds_up_no_other(shop, monkeypatch):
-    audience = batch.audience
-    monkeypatch.setattr(
-        batch, "audience", lambda rule, it: 1 / 0 if it.event.id == "2" else audience(rule, it)
-    )
+    match = batch.match
+    monkeypatch.setattr(batch, "match", lambda rule, it: 1 / 0 if it.event.id == "2" else match(rule, it))
     await shop.open()
     await shop.emit(shipped("1"), shipped("2"), shipped("3"))
     await shop.start()
@@ -173,7 +171,7 @@ async def test_a_rule_that_raises_is_recorded_and_the_others_go_on(shop):
 
 async def test_every_decision_to_send_nothing_has_its_reason(shop):
     await shop.start()
-    await save_choices(shop.runtime.database, [Choice("1002", "email", False, "test")])
+    await save_choices(shop.runtime.database, [Choice("1002", "enabled", False, "email", origin="test")])
     shop.write("more.csv", "id,email,phone,active\ngone,g@example.com,,no\nfr,,+33612345678,yes\n")
     await shop.cli("recipients", "import", "more.csv")
     await shop.emit(

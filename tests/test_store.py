@@ -14,6 +14,7 @@ from postbell.schema.notification import GO, Call, Move, Verdict
 from postbell.schema.states import EventReason, Outcome, Reason, State
 from postbell.store import timers
 from postbell.store.migrations import apply_migrations, make_partitions
+from postbell.store.timers import NewTimer
 from postbell.store.transitions import transition
 
 from .harness import eventually, shipped
@@ -64,14 +65,14 @@ async def test_only_legal_moves_of_the_current_attempt_count(shop):
 async def test_a_timer_goes_to_one_scheduler_and_returns_if_that_one_dies(shop):
     await shop.open()
     database, keys = shop.runtime.database, [str(n) for n in range(300)]
-    await timers.set_timers(database, "test", keys, "tier")
+    await timers.set_timers(database, [NewTimer("test", key, "tier") for key in keys])
     leases = await asyncio.gather(*(timers.lease(database, "tier", 100, 1) for _ in range(4)))
     assert sorted(timer.key for lease in leases for timer in lease) == sorted(keys)
 
     done, abandoned, reset = [lease for lease in leases if lease]
-    await timers.set_timers(database, "test", [timer.key for timer in reset], "tier", delay=3600)
+    await timers.set_timers(database, [NewTimer("test", timer.key, "tier", 3600) for timer in reset])
     for lease in (done, reset):
-        await timers.finish(database, lease)
+        await timers.take(database, lease)
     again = await eventually(lambda: timers.lease(database, "tier", 300, 60))
     assert {timer.key for timer in again} == {timer.key for timer in abandoned}
     assert len(shop.sql("SELECT FROM postbell.timers")) == 200

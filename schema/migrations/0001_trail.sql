@@ -26,23 +26,34 @@ CREATE TABLE postbell.recipients (
 CREATE INDEX ON postbell.recipients (id) WHERE NOT active;  -- keeps the worker's last look small
 
 -- No foreign key: an opt-out may arrive before its recipient, and outlives them.
+-- An empty channel, category or type means every one. A null value is a choice that was taken back.
 CREATE TABLE postbell.preferences (
     recipient_id text COLLATE "C" NOT NULL,
+    setting      text NOT NULL,
     channel      text NOT NULL,
-    enabled      boolean NOT NULL,
-    changed_at   timestamptz NOT NULL,
-    PRIMARY KEY (recipient_id, channel)
-);
-
-CREATE TABLE postbell.consent (
-    recipient_id text COLLATE "C" NOT NULL,
-    channel      text NOT NULL,
-    enabled      boolean NOT NULL,
+    category     text NOT NULL,
+    type         text NOT NULL,
+    value        jsonb,
     changed_at   timestamptz NOT NULL,
     origin       text NOT NULL,
-    recorded_at  timestamptz NOT NULL DEFAULT now()
+    PRIMARY KEY (recipient_id, setting, channel, category, type)
 );
+
+CREATE TABLE postbell.consent (LIKE postbell.preferences, recorded_at timestamptz NOT NULL DEFAULT now());
 CREATE INDEX ON postbell.consent (recipient_id, changed_at);
+
+CREATE FUNCTION postbell.preference_as_json(p postbell.preferences) RETURNS json
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN json_build_object(
+    'recipient_id', p.recipient_id, 'setting', p.setting, 'channel', p.channel, 'category', p.category,
+    'type', p.type, 'value', p.value, 'changed_at', date_part('epoch', p.changed_at));
+
+CREATE TABLE postbell.subscriptions (
+    topic         text COLLATE "C" NOT NULL,
+    recipient_id  text COLLATE "C" NOT NULL,
+    subscribed_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (topic, recipient_id)
+);
 
 -- Partitioned by hash, not by day: an identity must be unique across days.
 CREATE TABLE postbell.inbox (
@@ -80,7 +91,7 @@ CREATE TABLE postbell.events (
     detail          text,
     replayed_at     timestamptz,
     had_secrets     boolean NOT NULL,
-    data            json,  -- of routed events only, and without secret fields
+    data            json,  -- of routed events only, with secret fields masked
     options         json
 ) PARTITION BY RANGE (id);
 CREATE INDEX ON postbell.events (source_id);
@@ -95,12 +106,26 @@ CREATE TABLE postbell.sealed (
 );
 CREATE INDEX ON postbell.sealed (keep_until);
 
+CREATE FUNCTION postbell.sealed_content(event uuid) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN coalesce((SELECT content FROM postbell.sealed WHERE event_id = event), 'purged');
+
+CREATE FUNCTION postbell.event_as_json(e postbell.events) RETURNS json
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN json_build_object(
+    'id', e.id, 'type', e.type, 'source', e.source, 'topic', e.topic, 'source_id', e.source_id,
+    'occurred_at', date_part('epoch', e.occurred_at), 'correlation_id', e.correlation_id,
+    'data', coalesce(e.data, '{}'), 'traceparent', e.traceparent, 'user_id', e.recipient_id,
+    'sealed', CASE WHEN e.had_secrets THEN postbell.sealed_content(e.id) END);
+
 CREATE TABLE postbell.notifications (
     id               uuid PRIMARY KEY,
     event_id         uuid NOT NULL,
     created_at       timestamptz NOT NULL,
     updated_at       timestamptz NOT NULL,
     expires_at       timestamptz NOT NULL,
+    planned_at       timestamptz,
+    released_at      timestamptz,  -- when it was first queued
     sent_at          timestamptz,
     delivered_at     timestamptz,
     attempt          integer NOT NULL DEFAULT 1,
@@ -115,13 +140,27 @@ CREATE TABLE postbell.notifications (
     provider         text,
     template_version text,
     address          text,
-    profile          json
+    profile          json,
+    terms            json,
+    cancel_key       text COLLATE "C",
+    fallback_id      uuid,
+    digest_id        uuid,
+    members          json
 ) PARTITION BY RANGE (id);
 CREATE INDEX ON postbell.notifications (event_id);
 CREATE INDEX ON postbell.notifications (recipient_id);
+CREATE INDEX ON postbell.notifications (cancel_key) WHERE cancel_key IS NOT NULL;
+CREATE INDEX ON postbell.notifications (digest_id) WHERE digest_id IS NOT NULL;
 CREATE INDEX ON postbell.notifications (channel, priority, updated_at) WHERE state = 'queued';
 CREATE INDEX ON postbell.notifications (id) WHERE state IN ('scheduled', 'retrying');
 CREATE INDEX ON postbell.notifications (id) WHERE state IN ('dead', 'expired');
+
+CREATE TABLE postbell.digest_members (
+    notification_id uuid PRIMARY KEY,
+    key             text COLLATE "C" NOT NULL,
+    position        bigint GENERATED ALWAYS AS IDENTITY
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX ON postbell.digest_members (key, position);
 
 -- Append-only and free of personal data. A row with an outcome is a provider call.
 CREATE TABLE postbell.history (
@@ -172,6 +211,7 @@ CREATE TABLE postbell.stops (
     rule       text,
     source     text,
     channel    text,
+    event_type text,
     since      timestamptz,
     until      timestamptz,
     actor      text NOT NULL,
@@ -187,7 +227,8 @@ CREATE FUNCTION postbell.stop_as_json(s postbell.stops) RETURNS json
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN json_build_object(
     'id', s.id, 'effect', s.effect, 'scope', s.scope, 'key', s.key, 'rule', s.rule, 'source', s.source,
-    'channel', s.channel, 'since', date_part('epoch', s.since), 'until', date_part('epoch', s.until));
+    'channel', s.channel, 'event_type', s.event_type,
+    'since', date_part('epoch', s.since), 'until', date_part('epoch', s.until));
 
 CREATE TABLE postbell.api_keys (
     hash       bytea PRIMARY KEY,

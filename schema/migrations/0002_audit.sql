@@ -19,10 +19,12 @@ CREATE VIEW audit.notifications AS
 SELECT n.id AS notification_id, n.event_id, e.source_id AS event_source_id, e.source, e.type AS event_type,
        e.correlation_id, n.rule, nullif(n.recipient_id, '') AS recipient_id, n.channel, n.priority,
        n.state AS delivery_state, n.reason, n.detail, n.provider, audit.mask(n.address) AS address,
-       n.template_version, e.occurred_at, n.created_at, n.updated_at, n.expires_at, n.sent_at,
+       n.template_version, t.source->>'name' AS template, n.terms->>'category' AS category, n.digest_id,
+       e.occurred_at, n.created_at, n.updated_at, n.expires_at, n.sent_at,
        n.delivered_at, e.traceparent
 FROM postbell.notifications n
-LEFT JOIN postbell.events e ON e.id = n.event_id;
+LEFT JOIN postbell.events e ON e.id = n.event_id
+LEFT JOIN postbell.templates t ON t.version = n.template_version;
 
 CREATE VIEW audit.attempts AS
 SELECT notification_id, attempt, provider, outcome, detail, message_id AS provider_message_id,
@@ -40,15 +42,17 @@ SELECT notification_id, provider, receipt_id, status, detail, reported_at, recei
 FROM postbell.receipts;
 
 CREATE VIEW audit.consent AS
-SELECT recipient_id, nullif(channel, '') AS channel, enabled, changed_at, origin, recorded_at
+SELECT recipient_id, setting, nullif(channel, '') AS channel, nullif(category, '') AS category,
+       nullif(type, '') AS event_type, value #>> '{}' AS value,
+       CASE WHEN setting = 'enabled' THEN value::boolean END AS enabled, changed_at, origin, recorded_at
 FROM postbell.consent;
 
 CREATE VIEW audit.stops AS
-SELECT id AS stop_id, effect, scope, nullif(key, '') AS key, rule, source, channel, since, until,
+SELECT id AS stop_id, effect, scope, nullif(key, '') AS key, rule, source, channel, event_type, since, until,
        actor, note, created_at, lifted_at, lifted_by
 FROM postbell.stops;
 
 CREATE VIEW audit.templates AS
 SELECT version AS template_version, source->>'name' AS name, source->>'locale' AS locale,
-       source->>'channel' AS channel, source->'parts' AS parts, created_at
+       source->>'channel' AS channel, source->'parts' AS parts, source->'layout' AS layout, created_at
 FROM postbell.templates;

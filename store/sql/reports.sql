@@ -3,6 +3,7 @@
 SELECT * FROM audit.events WHERE event_id = ANY(ARRAY(
     (SELECT id FROM postbell.events WHERE id = %(uuid)s::uuid)
     UNION (SELECT event_id FROM postbell.notifications WHERE id = %(uuid)s::uuid)
+    UNION (SELECT event_id FROM postbell.notifications WHERE digest_id = %(uuid)s::uuid LIMIT %(limit)s)
     UNION (SELECT id FROM postbell.events WHERE source_id = %(id)s ORDER BY received_at DESC LIMIT %(limit)s)
     UNION (SELECT id FROM postbell.events WHERE correlation_id = %(id)s ORDER BY received_at DESC LIMIT %(limit)s)
     UNION (SELECT id FROM postbell.events WHERE recipient_id = %(recipient)s AND outcome <> 'routed'
@@ -15,9 +16,10 @@ ORDER BY received_at DESC, kafka_offset DESC LIMIT %(limit)s;
 -- Asked about an event, all of its notifications; about a recipient or a notification, only theirs.
 SELECT * FROM audit.notifications WHERE notification_id = ANY(ARRAY(
     (SELECT id FROM postbell.notifications WHERE id = %(uuid)s::uuid)
+    UNION (SELECT id FROM postbell.notifications WHERE digest_id = %(uuid)s::uuid LIMIT %(limit)s)
     UNION (SELECT id FROM postbell.notifications WHERE recipient_id = %(recipient)s AND event_id = ANY(%(events)s::uuid[]))
     UNION (SELECT id FROM postbell.notifications WHERE event_id = ANY(%(whole_events)s::uuid[]) LIMIT %(limit)s)))
-ORDER BY rule, recipient_id, channel;
+ORDER BY rule, recipient_id, created_at, channel;
 
 -- name: history
 SELECT notification_id, at, attempt, state, reason, detail, due_at, outcome, provider, message_id

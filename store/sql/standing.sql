@@ -10,7 +10,11 @@ SELECT json_build_object(
     'inactive', ARRAY(
         SELECT id FROM postbell.recipients WHERE NOT active AND id = ANY((SELECT ids FROM wanted)::text[])),
     'preferences', ARRAY(
-        SELECT p FROM postbell.preferences p WHERE recipient_id = ANY((SELECT ids FROM wanted)::text[])),
+        SELECT postbell.preference_as_json(p) FROM postbell.preferences p
+        WHERE value IS NOT NULL AND recipient_id = ANY((SELECT ids FROM wanted)::text[])),
     'stops', ARRAY(
-        SELECT postbell.stop_as_json(s) FROM postbell.stops s WHERE lifted_at IS NULL AND key = '' ORDER BY id)
+        SELECT postbell.stop_as_json(s) FROM postbell.stops s
+        WHERE lifted_at IS NULL
+          AND key = ANY((SELECT ids || ARRAY(SELECT json_array_elements_text(%(keys)s)) FROM wanted)::text[])
+        ORDER BY id)
 )::text;

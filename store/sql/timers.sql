@@ -14,18 +14,20 @@ UPDATE postbell.timers SET due_at = now() + make_interval(secs => %(lease)s), st
 WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM postbell.timers WHERE tier = %(tier)s AND due_at <= now()
     ORDER BY due_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED))
-RETURNING kind, key, attempt, due_at::text, cursor;
+RETURNING kind, key, attempt, tier, due_at::text, cursor;
 
--- name: finish
+-- name: take
 -- A timer that was set again while it was leased has another due time, and stays.
 DELETE FROM postbell.timers
 WHERE kind = %(kind)s AND key = ANY(ARRAY(SELECT json_array_elements_text(%(keys)s)))
-  AND due_at + '0s' = %(leased_until)s::timestamptz;
+  AND due_at + '0s' = %(leased_until)s::timestamptz
+RETURNING key;
 
 -- name: set
 INSERT INTO postbell.timers (kind, key, tier, due_at, cursor)
-SELECT %(kind)s, key, %(tier)s, now() + make_interval(secs => %(delay)s), %(cursor)s
-FROM json_array_elements_text(%(keys)s) key ORDER BY key
+SELECT DISTINCT ON (kind, key) kind, key, tier, now() + make_interval(secs => delay), cursor
+FROM json_to_recordset(%(timers)s) AS (kind text, key text, tier text, delay float8, cursor text)
+ORDER BY kind, key
 ON CONFLICT (kind, key) DO UPDATE SET due_at = excluded.due_at, cursor = excluded.cursor;
 
 -- name: wake_unpaused
@@ -48,6 +50,7 @@ WITH adopted AS (
     WHERE updated_at < now() - make_interval(secs => %(age)s)
       AND (state IN ('scheduled', 'retrying') OR state = 'queued'
            AND channel || '.' || priority NOT IN (SELECT json_array_elements_text(%(backlogged)s)))
+      AND reason IS DISTINCT FROM 'awaiting_digest'
       AND NOT EXISTS (SELECT FROM postbell.timers t WHERE kind = 'send' AND key = n.id::text)
     LIMIT %(limit)s
     ON CONFLICT DO NOTHING

@@ -31,40 +31,44 @@ SELECT id::text, date_part('epoch', received_at) FROM taken;
 WITH new AS (
     SELECT * FROM json_to_recordset(%(notifications)s) AS (
         id uuid, event_id uuid, rule text, recipient_id text, channel text, priority text, expires_at float8,
-        address text, template_version text, profile json, state text, reason text, detail text,
-        due_at float8, stop_id bigint)
+        planned_at float8, address text, template_version text, profile json, terms json, fallback_id uuid,
+        members json, state text, reason text, detail text, due_at float8, stop_id bigint, digest_key text)
 ), noted AS (
     INSERT INTO postbell.history (notification_id, at, attempt, state, reason, detail, due_at)
     SELECT id, now(), 1, state, reason, detail, to_timestamp(due_at) FROM new WHERE state <> 'queued'
 ), timed AS (
     INSERT INTO postbell.timers (kind, key, attempt, tier, due_at, stop_id)
-    SELECT 'send', id, 1, priority, to_timestamp(due_at), stop_id FROM new WHERE due_at IS NOT NULL
+    SELECT 'send', id, 1, priority, to_timestamp(due_at), stop_id FROM new
+    WHERE due_at IS NOT NULL AND digest_key IS NULL
 )
 INSERT INTO postbell.notifications (
-    id, event_id, created_at, updated_at, expires_at, rule, recipient_id, channel, priority,
-    state, reason, detail, template_version, address, profile)
-SELECT id, event_id, now(), now(), to_timestamp(expires_at), rule, recipient_id, channel, priority,
-       state, reason, detail, template_version, address, profile
+    id, event_id, created_at, updated_at, expires_at, planned_at, released_at, rule, recipient_id, channel,
+    priority, state, reason, detail, template_version, address, profile, terms, cancel_key, fallback_id, members)
+SELECT id, event_id, now(), now(), to_timestamp(expires_at), to_timestamp(planned_at),
+       CASE WHEN state = 'queued' THEN now() END, rule, recipient_id, channel, priority, state, reason, detail,
+       template_version, address, profile, terms, terms->>'cancel_key', fallback_id, members
 FROM new;
 
 -- name: load
 -- The notifications with what an envelope needs of their events. The lateral join keeps it to index probes.
 SELECT coalesce(json_agg(found), '[]')::text FROM (
-    SELECT n.state, n.reason, e.options, json_build_object(
+    SELECT n.state, n.reason, (e.event).options, json_build_object(
         'id', n.id, 'rule', n.rule, 'recipient_id', n.recipient_id, 'channel', n.channel,
         'priority', n.priority, 'expires_at', date_part('epoch', n.expires_at), 'address', n.address,
         'template_version', n.template_version, 'profile', coalesce(n.profile, '{}'),
-        'attempt', n.attempt, 'failures', n.failures,
-        'event', json_build_object(
-            'id', e.id, 'type', e.type, 'source', e.source, 'topic', e.topic, 'source_id', e.source_id,
-            'occurred_at', date_part('epoch', e.occurred_at), 'correlation_id', e.correlation_id,
-            'data', coalesce(e.data, '{}'), 'traceparent', e.traceparent, 'user_id', e.recipient_id,
-            'sealed', CASE WHEN e.had_secrets
-                THEN coalesce((SELECT content FROM postbell.sealed WHERE event_id = e.id), 'purged') END)) AS notification
-    FROM postbell.notifications n,
-         LATERAL (SELECT * FROM postbell.events WHERE id = n.event_id LIMIT 1) e
+        'planned_at', date_part('epoch', n.planned_at), 'attempt', n.attempt, 'failures', n.failures,
+        'terms', coalesce(n.terms, '{}'), 'fallback_id', n.fallback_id, 'members', coalesce(n.members, '[]'),
+        'event', postbell.event_as_json(e.event)) AS notification
+    FROM postbell.notifications n, LATERAL (SELECT event FROM postbell.events event WHERE id = n.event_id LIMIT 1) e
     WHERE n.id = ANY(%(ids)s::uuid[])
 ) found;
+
+-- name: load_events
+SELECT coalesce(json_object_agg(id, json_build_object('origin', postbell.event_as_json(e), 'options', options)), '{}')::text
+FROM postbell.events e WHERE id = ANY(%(ids)s::uuid[]);
+
+-- name: note_on_event
+UPDATE postbell.events SET detail = concat_ws('; ', detail, %(note)s::text) WHERE id = %(id)s::uuid;
 
 -- name: queued_of_events
 -- A notification's id starts with the same millisecond as its event's, which picks the partitions.
@@ -74,10 +78,15 @@ WHERE event_id = ANY(%(events)s::uuid[]) AND state = 'queued'
              AND (left(%(last)s, 14) || 'ffff-ffff-ffffffffffff')::uuid;
 
 -- name: progress
-SELECT id::text, state, attempt FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]);
+SELECT coalesce(json_object_agg(id, json_build_array(
+    state, reason, attempt, date_part('epoch', released_at), date_part('epoch', expires_at))), '{}')::text
+FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]);
+
+-- name: lock
+SELECT count(*) FROM (SELECT FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]) ORDER BY id FOR SHARE) locked;
 
 -- name: purge_sealed
--- Secret fields stay while a notification is unfinished, or dead and still young enough to replay.
+-- Secret fields stay while a notification is yet to be made, unfinished, or dead but young enough to replay.
 WITH purged AS (
     DELETE FROM postbell.sealed WHERE event_id = ANY(ARRAY(
         (SELECT event_id FROM postbell.sealed WHERE keep_until < now() LIMIT %(limit)s)
@@ -87,6 +96,8 @@ WITH purged AS (
             WHERE n.event_id = s.event_id AND n.id >= (left(s.event_id::text, 14) || '0000-0000-000000000000')::uuid
               AND (n.state IN ('scheduled', 'queued', 'retrying') OR n.state = 'dead' AND n.expires_at > now())
             OFFSET 0)
+         AND NOT EXISTS (
+            SELECT FROM postbell.timers WHERE kind = 'page' AND key BETWEEN s.event_id || ':' AND s.event_id || ';')
          LIMIT %(limit)s)))
     RETURNING 1
 )

@@ -1,10 +1,10 @@
 -- name: transition
--- A move counts if it is legal and about the current attempt. An acceptance counts whatever the attempt,
--- and every call is kept in history, once, even when it changes nothing.
+-- A move counts if it is legal and about the current attempt. What a provider reports counts whatever the
+-- attempt, and every call is kept in history, once, even when it changes nothing.
 WITH move AS (
     SELECT * FROM json_to_recordset(%(moves)s) AS (
         id uuid, attempt int, failures int, state text, reason text, detail text, due_at float8,
-        stop_id bigint, replay bool, pins json,
+        stop_id bigint, digest_key text, digest_id uuid, replay bool, unchanged bool, pins json,
         outcome text, provider text, called_at float8, seconds real, message_id text, call_detail text)
 ), moved AS (
     UPDATE postbell.notifications n SET
@@ -15,19 +15,27 @@ WITH move AS (
         attempt = CASE WHEN m.outcome IS NOT NULL OR m.replay THEN greatest(n.attempt, m.attempt + 1) ELSE n.attempt END,
         failures = m.failures,
         provider = coalesce(m.provider, n.provider),
-        sent_at = CASE WHEN m.state = 'sent' THEN to_timestamp(m.called_at + m.seconds) ELSE n.sent_at END,
+        sent_at = CASE WHEN m.state = 'sent' THEN to_timestamp(m.called_at + m.seconds) 
+                       WHEN m.state IN ('delivered', 'bounced') THEN coalesce(n.sent_at, now()) ELSE n.sent_at END,
+        released_at = CASE WHEN m.state = 'queued' THEN coalesce(n.released_at, now())
+                           WHEN m.replay IS NULL THEN n.released_at END,
+        digest_id = m.digest_id,
         delivered_at = CASE WHEN m.state = 'delivered' THEN now() ELSE n.delivered_at END,
         priority = coalesce(m.pins->>'priority', n.priority),
         expires_at = coalesce(to_timestamp((m.pins->>'expires_at')::float8), n.expires_at),
         template_version = coalesce(m.pins->>'template_version', n.template_version),
         address = CASE WHEN m.pins IS NULL THEN n.address ELSE m.pins->>'address' END,
-        profile = coalesce(m.pins->'profile', n.profile)
+        profile = coalesce(m.pins->'profile', n.profile),
+        planned_at = CASE WHEN m.pins IS NULL THEN n.planned_at ELSE to_timestamp((m.pins->>'planned_at')::float8) END,
+        terms = CASE WHEN m.pins IS NULL THEN n.terms ELSE m.pins->'terms' END,
+        cancel_key = CASE WHEN m.pins IS NULL THEN n.cancel_key ELSE m.pins->'terms'->>'cancel_key' END,
+        members = coalesce(m.pins->'members', n.members)
     FROM move m
     WHERE n.id = m.id AND n.id = ANY(%(ids)s::uuid[])
       AND n.state || '>' || m.state = ANY(%(legal)s::text[])
-      AND (n.attempt = m.attempt OR m.outcome = 'accepted')
+      AND (n.attempt = m.attempt OR m.state IN ('sent', 'delivered', 'bounced'))
       AND (n.state = ANY(%(unfinished)s::text[]) OR m.state <> ALL(%(unfinished)s::text[]) OR m.replay)
-    RETURNING n.id, n.attempt, n.priority, m.due_at, m.stop_id
+    RETURNING n.id, n.attempt, n.priority, n.fallback_id, m.due_at, m.stop_id, m.digest_key, m.unchanged
 ), noted AS (
     INSERT INTO postbell.history (
         notification_id, at, attempt, state, reason, detail, due_at, outcome, provider, seconds, message_id)
@@ -36,12 +44,19 @@ WITH move AS (
            coalesce(m.call_detail, m.detail), CASE WHEN counted THEN to_timestamp(m.due_at) END,
            m.outcome, m.provider, m.seconds, m.message_id
     FROM (SELECT *, id IN (SELECT id FROM moved) AS counted FROM move) m
-    WHERE m.outcome IS NOT NULL OR counted AND (m.state <> 'queued' OR m.replay)
+    WHERE m.outcome IS NOT NULL OR counted AND m.state <> 'queued' AND m.unchanged IS NULL
     ON CONFLICT DO NOTHING
 ), timed AS (
     INSERT INTO postbell.timers (kind, key, attempt, tier, due_at, stop_id)
-    SELECT 'send', id, attempt, priority, to_timestamp(due_at), stop_id FROM moved WHERE due_at IS NOT NULL
+    SELECT 'send', id, attempt, priority, to_timestamp(due_at), stop_id FROM moved
+    WHERE due_at IS NOT NULL AND digest_key IS NULL
     ON CONFLICT (kind, key) DO UPDATE
     SET attempt = excluded.attempt, tier = excluded.tier, due_at = excluded.due_at, stop_id = excluded.stop_id
+), woken AS (
+    -- A fallback looks again whenever the step before it changes.
+    UPDATE postbell.timers SET due_at = now()
+    WHERE kind = 'send' AND key = ANY(ARRAY(
+        SELECT fallback_id::text FROM moved
+        WHERE fallback_id IS NOT NULL AND unchanged IS NULL))
 )
 SELECT coalesce(json_agg(id), '[]')::text FROM moved;
