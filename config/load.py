@@ -134,7 +134,7 @@ def _check_templates(
             if hint := suggest(channel, kind_of_channel):
                 faults.append(file.describe((channel,), f"there is no such channel{hint}"))
         elif groups := kind_of_channel[channel].parts:
-            allowed = [part for group in groups for part in group]
+            allowed = [part for group in (*groups, kind_of_channel[channel].optional_parts) for part in group]
             faults += [
                 file.describe((channel, part), f"unknown key; there are: {', '.join(allowed)}")
                 for part in parts

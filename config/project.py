@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .document import ConfigError
 from .rules import Rule
-from .settings import Address, ProfileSource, ProviderSettings, Settings, Source, default_limits
+from .settings import ProfileSource, ProviderSettings, Settings, Source, default_limits
 from .templates import Templates
 
 ProviderKinds = Mapping[str, type[ProviderSettings]]
@@ -32,7 +32,7 @@ class Project:
         settings: Settings,
         templates: Templates,
         providers: Mapping[str, ProviderSettings | ConfigError],
-        addresses: Mapping[str, Address | None],
+        addresses: Mapping[str, str | None],
         stamp: object,
     ) -> None:
         self.stamp = stamp  # of its files, from before they were read

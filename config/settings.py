@@ -26,7 +26,6 @@ from .sections import Name, Section, Texts
 from .units import DAY, HOUR, MINUTE, Duration, Rate, Rates, Wait
 
 Topic = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
-Address = Literal["email", "phone"]
 
 
 def _start(value: object) -> object:
@@ -96,7 +95,7 @@ _BUILT_IN_TIERS: dict[str, dict[str, Any]] = {
         "quiet_hours": "22:00-08:00",
     },
 }
-_MARKETING_LIMITS = {"email": Rate(10, DAY), "phone": Rate(5, DAY), "push": Rate(50, HOUR)}
+_MARKETING_LIMITS = {"email": Rate(10, DAY), "phone": Rate(5, DAY), "device": Rate(50, HOUR)}
 
 
 def default_limits(medium: str, tier: str) -> list[Rate]:
@@ -137,9 +136,11 @@ class BreakerSettings(Section):
 class ProviderSettings(Section):
     """What every provider has. Each kind adds its own keys, in its own file."""
 
-    address: ClassVar[Address | None] = None  # the field of the recipient that it sends to
-    # A template needs one part of each group, and may have no others. Without groups any part goes.
+    # What it sends to: "email", "phone", "device", or the name of an attribute of the recipient.
+    address: ClassVar[str | None] = None
+    # A template needs one part of each group, and may add optional ones. Without groups any part goes.
     parts: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    optional_parts: ClassVar[tuple[str, ...]] = ()
 
     kind: str
     timeout: Duration = 10.0

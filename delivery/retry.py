@@ -25,6 +25,9 @@ def after_call(notification: Notification, call: Call, tier: Tier, now: float) -
     if call.outcome is Outcome.REFUSED:
         return Move(notification, Verdict(State.FAILED, Reason.PROVIDER_REFUSED, call.detail), call)
 
+    if call.outcome is Outcome.UNSENDABLE:
+        return Move(notification, Verdict(State.DEAD, Reason.TEMPLATE_ERROR, call.detail), call)
+
     def retry(reason: Reason, wait: float) -> Verdict:
         asked = min(call.retry_after or 0, HOUR) * random.uniform(1, 1 + _JITTER)
         due_at = now + max(wait * random.uniform(1 - _JITTER, 1 + _JITTER), asked)

@@ -125,3 +125,4 @@ class Outcome(StrEnum):
     UNAVAILABLE = auto()
     MISCONFIGURED = auto()
     UNKNOWN = auto()
+    UNSENDABLE = auto()
