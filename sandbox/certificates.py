@@ -8,6 +8,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
@@ -59,9 +60,12 @@ def issue(ca_file: Path, server_file: Path) -> None:
         .add_extension(names, False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
     )
-    key = server_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
     write_private(ca_file, sign(draft(AUTHORITY, ca_key).add_extension(SIGNS_CERTIFICATES, True)), 0o644)
-    write_private(server_file, key + sign(server))
+    write_private(server_file, private_pem(server_key) + sign(server))
+
+
+def private_pem(key: PrivateKeyTypes) -> str:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
 
 
 def write_java_truststore(bundle: Path, store: Path) -> None:

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import ClassVar
 from urllib.parse import quote
 
+from . import provider_keys
 from .errors import SandboxError
 from .files import write_private
 from .processes import Command
-from .state import HOST, State
+from .state import HOST, USER, State
 
 PROBE_TIMEOUT = 3
 
@@ -107,11 +108,26 @@ class Redis(Server):
 class Simulators(Server):
     name = "simulators"
     title = "Provider simulators"
-    ports = ("simulators",)
+    ports = ("simulators", "apns", "smtp")
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.apns_key = self.home / "apns.p8"
+        self.sendgrid_key = self.home / "sendgrid.pem"
+        self.service_account = self.home / "fcm.json"
+
+    def prepare(self) -> None:
+        super().prepare()
+        provider_keys.write_signing_key(self.apns_key)
+        provider_keys.write_signing_key(self.sendgrid_key)
+        token_uri = f"http://{self.address('simulators')}/oauth/token"
+        provider_keys.write_service_account(self.service_account, token_uri)
 
     def command(self) -> Command:
-        port = str(self.state.ports["simulators"])
-        arguments = [sys.executable, "-m", f"{__package__}.simulators", "--port", port]
+        ports = self.state.ports
+        arguments = [sys.executable, "-m", f"{__package__}.simulators", f"--port={ports['simulators']}"]
+        arguments += [f"--{name}-port={ports[name]}" for name in ("apns", "smtp")]
+        arguments.append(f"--certificate={self.key_and_certificate}")
         return Command(arguments, self.home, {**os.environ, **self.env()})
 
     def answers(self) -> bool:
@@ -125,6 +141,19 @@ class Simulators(Server):
         return {
             "SENDGRID_API_KEY": secrets.sendgrid_key,
             "SENDGRID_URL": origin,
+            "SENDGRID_WEBHOOK_KEY": provider_keys.verification_key(self.sendgrid_key),
+            "SENDGRID_SIGNING_KEY_FILE": str(self.sendgrid_key),
+            "APNS_URL": f"https://{self.address('apns')}",
+            "APNS_KEY_FILE": str(self.apns_key),
+            "APNS_KEY_ID": "SANDBOXKEY",
+            "APNS_TEAM_ID": "SANDBOXTEA",
+            "APNS_TOPIC": "com.example.shop",
+            "FCM_URL": origin,
+            "FCM_CREDENTIALS_FILE": str(self.service_account),
+            "SMTP_HOST": HOST,
+            "SMTP_PORT": str(self.state.ports["smtp"]),
+            "SMTP_USERNAME": USER,
+            "SMTP_PASSWORD": secrets.smtp,
             "TWILIO_ACCOUNT_SID": secrets.twilio_sid,
             "TWILIO_AUTH_TOKEN": secrets.twilio_token,
             "TWILIO_URL": origin,

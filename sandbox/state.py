@@ -34,6 +34,7 @@ class Secrets(msgspec.Struct):
     sendgrid_key: str = msgspec.field(default_factory=lambda: f"SG.{_password()}")
     twilio_sid: str = msgspec.field(default_factory=lambda: f"AC{_password()}")
     twilio_token: str = msgspec.field(default_factory=_password)
+    smtp: str = msgspec.field(default_factory=_password)
     webhook: str = msgspec.field(
         default_factory=lambda: f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
     )

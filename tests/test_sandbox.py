@@ -100,9 +100,8 @@ def test_every_server_listens_on_loopback_only(own, variables):
             listening |= {c.laddr for c in process.net_connections() if not c.raddr}
     assert {address.ip for address in listening} <= {"127.0.0.1", "::1"}
     ports = state_of(own)["ports"]
-    expected = {
-        ports[name] for name in ("postgres", "redis", "amqp", "erlang", "epmd", "kafka", "simulators")
-    }
+    names = ("postgres", "redis", "amqp", "erlang", "epmd", "kafka", "simulators", "apns", "smtp")
+    expected = {ports[name] for name in names}
     assert expected <= {address.port for address in listening}
 
 

@@ -1,1 +1,1 @@
-"""Stand-ins for the providers, which the real adapters call over HTTP."""
+"""Stand-ins for the providers, which the real adapters call over real sockets."""

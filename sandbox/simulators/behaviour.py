@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
@@ -17,17 +17,26 @@ class Behaviour(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     latency: Seconds = 0
     status: Annotated[int, Meta(ge=200, le=599)] | None = None
     code: Count | None = None
+    reason: str | None = None
+    message: str | None = None
+    timestamp: Count | None = None  # of APNs's 410, in milliseconds
     retry_after: Seconds | None = None
     drop: bool = False
+    http2: Literal["reset", "refuse", "goaway", "no_body"] | None = None
     rate: Count | None = None
+    token_lifetime: Count = 3600
     # To which requests.
     to: str | None = None
     after: Count = 0
     times: Count | None = None
 
+    @property
+    def fails(self) -> bool:
+        return bool(self.status or self.code or self.reason)
+
     def __post_init__(self) -> None:
-        if self.drop and (self.status or self.code):
-            raise ValueError("`drop` answers nothing, so it cannot have a `status` or `code`")
+        if self.drop and self.fails:
+            raise ValueError("`drop` answers nothing, so it cannot have a `status`, `code` or `reason`")
 
 
 NORMAL = Behaviour()

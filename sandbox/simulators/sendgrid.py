@@ -5,13 +5,16 @@ import random
 import re
 import time
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import Annotated, Any, Literal
 
 import msgspec
 from aiohttp import web
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from .behaviour import Behaviour
 from .provider import NOT_JSON, Content, Provider, Verdict, json_or_text, json_response, retry_after_header
+from .receipts import Receipts
 
 MAX_RECIPIENTS = 1000
 MAX_ARGUMENT_BYTES = 10_000
@@ -114,19 +117,25 @@ class SendGrid(Provider):
             problems = [*_address_problems(mail), *_content_problems(mail), *_extra_problems(mail)]
 
         if request.headers.get("Authorization", "") != self.authorization:
-            return Verdict(recipients, self.fault(401, None, None))
+            return Verdict(recipients, self.fault(Behaviour(status=401)))
         if not request.headers.get("Content-Type", "").startswith("application/json"):
-            return Verdict(recipients, self.fault(415, None, None))
+            return Verdict(recipients, self.fault(Behaviour(status=415)))
         if problems:
             return Verdict(recipients, _errors(400, problems))
         message_id = f"{random.getrandbits(88):022x}"
         return Verdict(recipients, web.Response(status=202, headers={"X-Message-Id": message_id}))
 
-    def fault(self, status: int, code: int | None, retry_after: float | None) -> web.Response:
+    def fault(self, behaviour: Behaviour) -> web.Response:
+        status, retry_after = behaviour.status or 400, behaviour.retry_after
         headers = retry_after_header(retry_after if status != 429 else None)
         if retry_after is not None:
             headers["X-RateLimit-Reset"] = str(math.ceil(time.time() + retry_after))
-        return _errors(status, [(None, MESSAGES.get(status, "Simulated failure"))], headers)
+        text = behaviour.message or MESSAGES.get(status, "Simulated failure")
+        return _errors(status, [(None, text)], headers)
+
+    def report(self, body: bytes, response: web.Response, receipts: Receipts) -> None:
+        if url := receipts.switches.sendgrid_url:
+            receipts.add_events(url, _events(decode(body), response.headers["X-Message-Id"]))
 
     def read(self, body: bytes) -> Content:
         try:
@@ -136,6 +145,21 @@ class SendGrid(Provider):
         parts = {part.type: part.value for part in mail.content}
         subject = mail.personalizations[0].subject or mail.subject or None
         return Content(subject, parts.get("text/plain"), parts.get("text/html"), json_or_text(body))
+
+
+def _events(mail: Mail, message_id: str) -> Iterator[dict[str, object]]:
+    shared = mail.custom_args if isinstance(mail.custom_args, dict) else {}
+    for each in mail.personalizations:
+        for address, event in product(each.to, ("processed", "delivered")):
+            yield {
+                **shared,
+                **each.custom_args,
+                "email": address.email,
+                "event": event,
+                "timestamp": int(time.time()),
+                "sg_event_id": f"{random.getrandbits(128):032x}",
+                "sg_message_id": f"{message_id}.filter0001.0",
+            }
 
 
 def _errors(status: int, problems: list[Problem], headers: Mapping[str, str] | None = None) -> web.Response:

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import pkgutil
+import ssl
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,16 +13,17 @@ from aiohttp import web
 
 from .behaviour import NORMAL, Behaviour, Script
 from .log import Entry, Log
-from .provider import NOT_JSON, Provider, Verdict, json_response
+from .provider import NOT_JSON, Listener, Provider, Simulated, Verdict, json_response
+from .receipts import Receipts, Switches
 
 MAX_BODY = 30_000_000  # SendGrid's limit, the largest
 
 
-def find_providers() -> list[type[Provider]]:
+def find_providers() -> list[type[Simulated]]:
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         if not module.name.startswith("_"):
             importlib.import_module(f".{module.name}", __package__)
-    return Provider.__subclasses__()
+    return [*Provider.__subclasses__(), *Listener.__subclasses__()]
 
 
 class Simulators:
@@ -29,10 +31,31 @@ class Simulators:
         self.providers = {kind.name: kind(env) for kind in find_providers()}
         self.scripts = {name: Script() for name in self.providers}
         self.log = Log(self.providers)
+        self.receipts = Receipts(env)
+        self._servers: list[asyncio.Server] = []
+
+    async def listen(self, host: str, ports: Mapping[str, int], certificate: Path) -> None:
+        """Start the providers that have a port of their own."""
+        for name, listener in self.providers.items():
+            if isinstance(listener, Listener) and name in ports:
+                listener.scripts, listener.log = self.scripts, self.log
+                tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+                tls.load_cert_chain(certificate)
+                self._servers.append(await listener.listen(host, ports[name], tls))
+
+    async def _close(self, app: web.Application) -> None:
+        for server in self._servers:
+            server.close()
+        await self.receipts.close()
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY)
-        app.add_routes(web.post(each.path, partial(self.send, each)) for each in self.providers.values())
+        app.on_cleanup.append(self._close)
+        for each in self.providers.values():
+            if isinstance(each, Provider):
+                app.add_routes(
+                    [web.post(each.path, partial(self.send, each)), *each.other_routes(self.scripts)]
+                )
         app.add_routes(
             [
                 web.get("/_sim/health", self.health),
@@ -41,6 +64,7 @@ class Simulators:
                 web.get("/_sim/counts", self.counts),
                 web.put("/_sim/behaviour/{provider}", self.set_behaviour),
                 web.delete("/_sim/behaviour", self.reset_behaviour),
+                web.put("/_sim/receipts", self.set_receipts),
             ]
         )
         return app
@@ -49,7 +73,7 @@ class Simulators:
         try:
             body = await request.read()
         except web.HTTPRequestEntityTooLarge:
-            body, verdict = b"", Verdict((), provider.fault(413, None, None))
+            body, verdict = b"", Verdict((), provider.fault(Behaviour(status=413)))
         except ConnectionError:
             return web.Response(status=400)  # the client died before it had asked anything
         else:
@@ -57,8 +81,10 @@ class Simulators:
 
         response = verdict.response
         behaviour = self.scripts[provider.name].next(verdict.recipients) if response.status < 300 else NORMAL
-        if behaviour.status or behaviour.code:
-            response = provider.fault(behaviour.status or 400, behaviour.code, behaviour.retry_after)
+        if behaviour.fails:
+            response = provider.fault(behaviour)
+        elif response.status < 300:
+            provider.report(body, response, self.receipts)  # before any latency, so they can beat the answer
 
         # Logged before any wait: a message counts as sent even if its sender dies before the answer.
         headers = None
@@ -108,8 +134,16 @@ class Simulators:
         return json_response(200, behaviour)
 
     async def reset_behaviour(self, request: web.Request) -> web.Response:
-        self.scripts = {name: Script() for name in self.providers}
+        self.scripts.update({name: Script() for name in self.providers})
+        self.receipts.switch(Switches())
         return json_response(200, {})
+
+    async def set_receipts(self, request: web.Request) -> web.Response:
+        try:
+            self.receipts.switch(msgspec.json.decode(await request.read(), type=Switches))
+        except (*NOT_JSON, ValueError) as error:
+            return json_response(400, {"error": str(error)})
+        return json_response(200, self.receipts.switches)
 
     def _no_such(self, provider: str) -> web.Response:
         known = ", ".join(sorted(self.providers))

@@ -1,7 +1,6 @@
 """Twilio's Create Message endpoint."""
 
 import base64
-import math
 import random
 import re
 import time
@@ -12,7 +11,10 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from .provider import Content, Provider, Verdict, json_response, retry_after_header
+from ...schema.segments import count_segments
+from .behaviour import Behaviour
+from .provider import Content, Provider, Verdict, json_or_text, json_response, retry_after_header
+from .receipts import Receipts
 
 MAX_BODY = 1600
 MAX_VALIDITY = 36_000
@@ -62,12 +64,6 @@ FORMATS = {
     }.items()
 }
 
-GSM_ESCAPED = frozenset("^{}\\[~]|€\f")
-GSM = GSM_ESCAPED | frozenset(
-    "@£$¥èéùìòÇ\nØø\rÅåΔ_ΦΓΛΩΠΨΣΘΞÆæßÉ !\"#¤%&'()*+,-./0123456789:;<=>?"
-    "¡ABCDEFGHIJKLMNOPQRSTUVWXYZÄÖÑÜ§¿abcdefghijklmnopqrstuvwxyzäöñüà"
-)
-
 
 class Twilio(Provider):
     name = "twilio"
@@ -84,22 +80,31 @@ class Twilio(Provider):
         form = _form(body) if is_form else {}
         recipients = [form["To"]] if "To" in form else []
         if request.headers.get("Authorization", "") != self.authorization:
-            return Verdict(recipients, self.fault(401, 20003, None))
+            return Verdict(recipients, self.fault(Behaviour(status=401)))
         if request.match_info["sid"] != self.account:
-            return Verdict(recipients, self.fault(404, 20404, None))
+            return Verdict(recipients, self.fault(Behaviour(status=404)))
         if code := _problem(form):
-            return Verdict(recipients, self.fault(400, code, None))
+            return Verdict(recipients, self.fault(Behaviour(code=code)))
         return Verdict(recipients, json_response(201, self._message(form)))
 
-    def fault(self, status: int, code: int | None, retry_after: float | None) -> web.Response:
-        code = code or (20003 if status in (401, 403) else 20000 + status)
+    def fault(self, behaviour: Behaviour) -> web.Response:
+        status = behaviour.status or 400
+        code = behaviour.code or (20003 if status in (401, 403) else 20000 + status)
         error = {
             "code": code,
-            "message": MESSAGES.get(code, "Simulated failure"),
+            "message": behaviour.message or MESSAGES.get(code, "Simulated failure"),
             "more_info": f"https://www.twilio.com/docs/errors/{code}",
             "status": status,
         }
-        return json_response(status, error, retry_after_header(retry_after))
+        return json_response(status, error, retry_after_header(behaviour.retry_after))
+
+    def report(self, body: bytes, response: web.Response, receipts: Receipts) -> None:
+        if receipts.switches.twilio and (url := _form(body).get("StatusCallback")):
+            message = json_or_text((response.text or "").encode())
+            keys = {"AccountSid": "account_sid", "MessageSid": "sid", "To": "to", "From": "from"}
+            form = {name: message[key] for name, key in keys.items() if message[key]}
+            statuses = [form | {"MessageStatus": each, "SmsStatus": each} for each in ("sent", "delivered")]
+            receipts.add_statuses(url, statuses)
 
     def read(self, body: bytes) -> Content:
         form = _form(body)
@@ -124,7 +129,7 @@ class Twilio(Provider):
             "from": form.get("From"),
             "messaging_service_sid": service,
             "num_media": "1" if "MediaUrl" in form else "0",
-            "num_segments": "0" if service else str(_segments(text)),
+            "num_segments": "0" if service else str(count_segments(text).count),
             "price": None,
             "price_unit": "USD",
             "sid": sid,
@@ -154,15 +159,6 @@ def _problem(form: dict[str, str]) -> int | None:
     if not 1 <= int(form.get("ValidityPeriod", 1)) <= MAX_VALIDITY:
         return 21626
     return None
-
-
-def _segments(text: str) -> int:
-    """Ignores that a two-unit character is never split, so it can be one short."""
-    if GSM.issuperset(text):
-        units, single, part = len(text) + sum(map(text.count, GSM_ESCAPED)), 160, 153
-    else:
-        units, single, part = len(text.encode("utf-16-le")) // 2, 70, 67
-    return 1 if units <= single else math.ceil(units / part)
 
 
 @lru_cache(maxsize=1)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import msgspec
 from aiohttp import web
 
+from .behaviour import Behaviour
 from .provider import NOT_JSON, Content, Provider, Verdict, json_or_text, json_response, retry_after_header
 
 TOLERANCE = 300  # seconds either way, as in the standard's own libraries
@@ -34,8 +35,9 @@ class Webhook(Provider):
             return Verdict([hook], json_response(400, {"error": "The body is not JSON"}))
         return Verdict([hook], json_response(200, {"ok": True}))
 
-    def fault(self, status: int, code: int | None, retry_after: float | None) -> web.Response:
-        return json_response(status, {"error": "Simulated failure"}, retry_after_header(retry_after))
+    def fault(self, behaviour: Behaviour) -> web.Response:
+        error = {"error": behaviour.message or "Simulated failure"}
+        return json_response(behaviour.status or 400, error, retry_after_header(behaviour.retry_after))
 
     def read(self, body: bytes) -> Content:
         value = json_or_text(body)
