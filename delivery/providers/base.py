@@ -100,7 +100,7 @@ class Message:
     def structured(self, part: str, shape: type[T]) -> T | None:
         """A part that holds JSON, as one written as a YAML mapping or list does."""
         try:
-            return msgspec.json.decode(self.parts[part], type=shape | None) if self.parts.get(part) else None  # type: ignore[no-any-return]
+            return msgspec.json.decode(self.parts[part], type=shape | None) if self.parts.get(part) else None
         except msgspec.MsgspecError as error:
             raise Unsendable(f"{part}: {error}") from None
 

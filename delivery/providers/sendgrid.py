@@ -1,29 +1,68 @@
-"""Email through SendGrid's v3 mail API.
+"""Email through SendGrid's v3 mail API, and its signed events.
 
 Its client library blocks, opens a connection for each call and can log the key, so the call is ours.
 """
 
 import re
 import time
+from base64 import b64decode, b64encode
 from contextlib import suppress
+from hashlib import sha256
+from typing import Annotated, Any
 
 import msgspec
-from pydantic import Field, HttpUrl
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import load_der_public_key
+from msgspec import Meta
+from pydantic import AfterValidator, HttpUrl
 from python_http_client.exceptions import err_dict
 from yarl import URL
 
-from ...config.settings import Credential, Mailbox, ProviderSettings
+from ...config.settings import Credential, NamedAddress
+from ...schema.receipt import Effect, Receipt, Status
 from ...store.keyring import Keyring
-from .base import CallFailed, Message
+from .base import Callback, CallFailed, Message, Unsigned
 from .http import HttpProvider, Reply
+from .mail import Attachment, MailSettings, compose
+from .references import read_attempt, read_id
+
+_EVENTS: dict[str, tuple[Status, Effect | None]] = {
+    "processed": (Status.SENT, None),
+    "delivered": (Status.DELIVERED, None),
+    "bounce": (Status.BOUNCED, Effect.DEAD),
+    "blocked": (Status.UNDELIVERED, None),
+    "dropped": (Status.UNDELIVERED, None),
+    "spamreport": (Status.OTHER, Effect.SPAM),
+    "unsubscribe": (Status.OTHER, Effect.UNSUBSCRIBE),
+    "group_unsubscribe": (Status.OTHER, Effect.UNSUBSCRIBE),
+    "group_resubscribe": (Status.OTHER, Effect.RESUBSCRIBE),
+}
+# A drop's reason says which of SendGrid's own lists holds the address.
+_DROPS: dict[str, tuple[Status, Effect | None]] = {
+    "bounced address": (Status.BOUNCED, Effect.DEAD),
+    "invalid": (Status.BOUNCED, Effect.DEAD),
+    "spam reporting address": (Status.UNDELIVERED, Effect.SPAM),
+    "unsubscribed address": (Status.UNDELIVERED, Effect.UNSUBSCRIBE),
+}
 
 
-class SendGridSettings(ProviderSettings):
-    address = "email"
-    parts = (("subject",), ("text", "html"))
+def _public_key(text: str) -> ec.EllipticCurvePublicKey:
+    with suppress(ValueError, UnsupportedAlgorithm):
+        if isinstance(key := load_der_public_key(b64decode(text)), ec.EllipticCurvePublicKey):
+            return key
+    raise ValueError("should be the event webhook's verification key, in base64")
 
+
+def _usable(text: str) -> str:
+    _public_key(text)
+    return text
+
+
+class SendGridSettings(MailSettings):
     api_key: Credential
-    sender: Mailbox = Field(alias="from")
+    webhook_key: Annotated[str, AfterValidator(_usable)] | None = None
     base_url: HttpUrl = HttpUrl("https://api.sendgrid.com")
 
 
@@ -37,25 +76,59 @@ class SendGrid(HttpProvider[SendGridSettings]):
             "Authorization": f"Bearer {settings.api_key.get_secret_value()}",
             "Content-Type": "application/json",
         }
-        self._sender = {key: value for key, value in settings.sender._asdict().items() if value}
 
     async def send(self, message: Message) -> str | None:
-        notification, parts = message.notification, message.parts
-        mail = {
-            "personalizations": [{"to": [{"email": notification.address}]}],
-            "from": self._sender,
-            "subject": parts["subject"],
-            "content": [
-                {"type": kind, "value": parts[part]}
-                for part, kind in (("text", "text/plain"), ("html", "text/html"))
-                if parts.get(part)
-            ],
+        notification, mail = message.notification, compose(message, self.settings)
+        # SendGrid refuses a recipient's name that holds either.
+        to = mail.to._replace(name=re.sub(r"[,;][,; ]*", " ", mail.to.name).strip())
+        request = {
+            "personalizations": [{"to": [_address(to)]}],
+            "from": _address(mail.sender),
+            "reply_to": mail.reply_to and _address(mail.reply_to),
+            "subject": mail.subject,
+            "content": [{"type": f"text/{kind}", "value": text} for kind, text in mail.bodies.items()],
+            "attachments": [_attachment(each) for each in mail.attachments],
+            "headers": mail.headers,
             "custom_args": {"postbell_id": notification.id, "postbell_attempt": str(notification.attempt)},
         }
-        reply = await self.post(self._url, self._headers, msgspec.json.encode(mail))
+        reply = await self.post(self._url, self._headers, msgspec.json.encode(_given(request)))
         if not reply.ok:
             raise _failure(reply)
         return reply.headers.get("X-Message-Id")
+
+    @classmethod
+    def read_receipts(cls, settings: SendGridSettings, callback: Callback) -> list[Receipt]:
+        if not settings.webhook_key:
+            raise Unsigned
+        try:
+            signature = b64decode(callback.headers["X-Twilio-Email-Event-Webhook-Signature"])
+            signed = callback.headers["X-Twilio-Email-Event-Webhook-Timestamp"].encode() + callback.body
+            _public_key(settings.webhook_key).verify(signature, signed, ec.ECDSA(SHA256()))
+        except (KeyError, ValueError, InvalidSignature):
+            raise Unsigned from None
+        try:
+            events = msgspec.json.decode(callback.body, type=list[msgspec.Raw])
+        except msgspec.MsgspecError:
+            raise ValueError("the body is not a JSON list of events") from None
+        receipts = []
+        for event in events:
+            # Refusing the batch would only bring it back, with the same event in it.
+            with suppress(msgspec.MsgspecError, UnicodeDecodeError):
+                receipts.append(_receipt(event))
+        return receipts
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _address(address: NamedAddress) -> dict[str, Any]:
+    return _given(address._asdict())
+
+
+def _attachment(attachment: Attachment) -> dict[str, Any]:
+    content = b64encode(attachment.content).decode()
+    return _given(attachment._asdict() | {"content": content, "disposition": attachment.disposition})
 
 
 def _failure(reply: Reply) -> CallFailed:
@@ -66,3 +139,38 @@ def _failure(reply: Reply) -> CallFailed:
     if reply.status == 429 and (reset := reply.headers.get("X-RateLimit-Reset", "")).isdecimal():
         failure.retry_after = failure.retry_after or int(reset) - time.time()
     return failure
+
+
+_Line = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f]{0,320}\Z")]
+
+
+class _Event(msgspec.Struct):
+    event: Annotated[str, Meta(pattern=r"\A\w{1,40}\Z")]
+    sg_event_id: _Line | None = None
+    email: _Line | None = None
+    timestamp: Annotated[float, Meta(ge=0, lt=2**34)] | None = None
+    type: Any = None
+    status: Any = None
+    reason: Any = None
+    postbell_id: Any = None
+    postbell_attempt: Any = None
+
+
+def _receipt(raw: msgspec.Raw) -> Receipt:
+    event = msgspec.json.decode(raw, type=_Event, strict=False)
+    name = "blocked" if event.event == "bounce" and event.type not in (None, "bounce") else event.event
+    status, effect = _EVENTS.get(name, (Status.OTHER, None))
+    words = [name, *re.findall(r"\A\d[\d.]{2,8}\Z", str(event.status))]
+    if name == "dropped" and (reason := str(event.reason).lower()) in _DROPS:
+        status, effect = _DROPS[reason]
+        words.append(f"({reason})")
+    return Receipt(
+        id=event.sg_event_id or sha256(raw).hexdigest(),
+        status=status,
+        detail=" ".join(words),
+        notification_id=read_id(event.postbell_id),
+        attempt=read_attempt(event.postbell_attempt),
+        reported_at=event.timestamp,
+        address=event.email or None,
+        effect=effect,
+    )

@@ -1,21 +1,54 @@
 """SMS through Twilio's SDK, over our own HTTP client: the SDK's ignores its timeout and drops headers."""
 
 import logging
+import re
 from base64 import b64encode
 from contextlib import suppress
 from typing import Any, Self
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
+from multidict import MultiDict
 from pydantic import Field, HttpUrl, model_validator
 
+from ...config.sections import Name
 from ...config.settings import Credential, ProviderSettings
+from ...schema.fields import Text
+from ...schema.receipt import Effect, Receipt, Status
 from ...store.keyring import Keyring
-from .base import CallFailed, Message, Misconfigured, Throttled, Unknown
+from .base import (
+    Callback,
+    CallFailed,
+    Message,
+    Misconfigured,
+    Refused,
+    Throttled,
+    Unknown,
+    Unsendable,
+    Unsigned,
+)
 from .http import HttpProvider, Reply
+from .references import read_attempt, read_id
+
+_MAX_TEXT = 1600
+_MAX_VALIDITY = 36_000
+# Without this, Twilio repeats a callback only once, and only if it could not connect.
+_CALLBACK_RETRIES = "#rc=3&rp=ct,rt,5xx"
 
 _THROTTLED = {20429, 21611, 30001, 30022}
-_OUR_SETUP = {20003, 20005, 21212, 21408, 21606, 21608, 21703, 30002, 30032, 30034}
+_OUR_SETUP = {20003, 20005, 21212, 21408, 21603, 21606, 21608, 21609, 21703, 21705, 30002, 30032, 30034}
+_EFFECTS = {21610: Effect.STOP, 21211: Effect.DEAD, 21614: Effect.DEAD, 30006: Effect.DEAD}
+_STATUSES = {
+    "sent": Status.SENT,
+    "delivered": Status.DELIVERED,
+    "read": Status.DELIVERED,
+    "undelivered": Status.UNDELIVERED,
+    "failed": Status.UNDELIVERED,
+    "canceled": Status.UNDELIVERED,
+}
+_KEYWORDS = dict.fromkeys(
+    ("STOP", "STOPALL", "UNSUBSCRIBE", "CANCEL", "END", "QUIT", "REVOKE", "OPTOUT"), Effect.STOP
+) | dict.fromkeys(("START", "UNSTOP", "YES"), Effect.START)
 
 
 class TwilioSettings(ProviderSettings):
@@ -26,6 +59,7 @@ class TwilioSettings(ProviderSettings):
     auth_token: Credential
     sender: str | None = Field(None, alias="from")
     messaging_service_sid: str | None = None
+    senders: dict[Name, Text] = Field({}, description="A number or a Messaging Service SID, by priority.")
     base_url: HttpUrl = HttpUrl("https://api.twilio.com")
 
     @model_validator(mode="after")
@@ -66,12 +100,68 @@ class Twilio(HttpProvider[TwilioSettings]):
         self._messages = client.messages
         senders = {"from_": settings.sender, "messaging_service_sid": settings.messaging_service_sid}
         self._sender = {key: value for key, value in senders.items() if value}
+        self._tier_senders = {
+            tier: {"messaging_service_sid" if re.fullmatch(r"MG\w{32}", sender) else "from_": sender}
+            for tier, sender in settings.senders.items()
+        }
 
     async def send(self, message: Message) -> str | None:
+        notification, text = message.notification, message.parts.get("text", "")
+        if not text.strip():
+            raise Unsendable("text: is empty")
+        if len(text) > _MAX_TEXT:
+            raise Unsendable(f"text: has {len(text)} characters, and Twilio takes {_MAX_TEXT}")
+        options = self._tier_senders.get(notification.priority, self._sender)
+        if message.callback_url:
+            # Our own id, since a receipt can arrive before the answer that holds Twilio's.
+            query = f"?id={notification.id}&attempt={notification.attempt}"
+            options = options | {"status_callback": message.callback_url + query + _CALLBACK_RETRIES}
+        validity = max(1, min(int(message.lifetime()), _MAX_VALIDITY))
         sent = await self._messages.create_async(
-            to=message.notification.address, body=message.parts["text"], **self._sender
+            to=notification.address, body=text, validity_period=validity, **options
         )
         return None if sent.sid is None else str(sent.sid)
+
+    @classmethod
+    def read_receipts(cls, settings: TwilioSettings, callback: Callback) -> list[Receipt]:
+        from twilio.request_validator import RequestValidator
+
+        body = callback.body.decode(errors="replace")
+        form = MultiDict(parse_qsl(body, keep_blank_values=True))
+        query = dict(parse_qsl(urlsplit(callback.url).query))
+        signature = callback.headers.get("X-Twilio-Signature", "")
+        validator = RequestValidator(settings.auth_token.get_secret_value())
+        if not validator.validate(callback.url, body if "bodySHA256" in query else form, signature):
+            raise Unsigned
+        if not (sid := form.get("MessageSid")):
+            return []  # not about a message
+        status = form.get("MessageStatus") or form.get("SmsStatus") or "received"
+        if not re.fullmatch(r"\w{1,64}:\w{1,40}", receipt_id := f"{sid}:{status}"):
+            raise ValueError("MessageSid or MessageStatus is malformed")
+        if status == "received":
+            return _opt_outs(receipt_id, form)
+        code = int(form["ErrorCode"]) if re.fullmatch(r"\d{1,9}", form.get("ErrorCode", "")) else 0
+        meaning = _STATUSES.get(status, Status.OTHER)
+        effect = _EFFECTS.get(code) if meaning is Status.UNDELIVERED else None
+        return [
+            Receipt(
+                id=receipt_id,
+                status=Status.BOUNCED if effect is Effect.DEAD else meaning,
+                detail=f"{status} code {code}" if code else status,
+                notification_id=read_id(query.get("id")),
+                attempt=read_attempt(query.get("attempt")),
+                address=form.get("To") or None,
+                effect=effect,
+            )
+        ]
+
+
+def _opt_outs(receipt_id: str, form: MultiDict[str]) -> list[Receipt]:
+    """OptOutType comes first: it covers the account's own keywords, in any language."""
+    effect = _KEYWORDS.get((form.get("OptOutType") or form.get("Body", "")).strip().upper())
+    if not (effect and form.get("From")):
+        return []
+    return [Receipt(receipt_id, Status.OTHER, f"received {effect}", address=form["From"], effect=effect)]
 
 
 def _field(reply: Reply, name: str) -> str | int | None:
@@ -88,6 +178,8 @@ def _failure(reply: Reply) -> CallFailed:
     detail = f"HTTP {reply.status}" + (f" code {code}" if code else "")
     if code in _THROTTLED:
         return Throttled(detail, reply.retry_after())
+    if code in _EFFECTS:
+        return Refused(detail, effect=_EFFECTS[code])
     if code in _OUR_SETUP:
         return Misconfigured(detail)
     if reply.status in (500, 502):  # Twilio may have queued the message before it failed
