@@ -75,7 +75,7 @@ async def test_a_failure_is_one_request_that_quotes_nothing_and_spares_the_next(
     rig, kind, behaviour, outcome, caplog
 ):
     caplog.set_level(logging.DEBUG)
-    provider = rig.provider(kind, timeout=1 if "latency" in behaviour else 10)
+    provider = rig.provider(kind, timeout=2 if "latency" in behaviour else 10)
     await rig.behave(kind, **behaviour, message=f"{ADDRESSES[kind]} {TEXT}", times=1)
     call = await make_call(provider, message(kind))
     assert call.outcome is outcome

@@ -18,6 +18,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from twilio.base.exceptions import TwilioRestException
 from twilio.rest import Client
 
+from postbell.sandbox.provider_keys import write_service_account
 from postbell.sandbox.simulators.log import Log
 from postbell.sandbox.simulators.server import Simulators
 from postbell.sandbox.state import free_ports
@@ -373,6 +374,33 @@ def test_a_full_log_keeps_the_newest_and_counts_all(limit):
         log.add("webhook", 200, True, "chat", None, b"{}")
     assert [entry.seq for entry in log.since(0)] == [4, 5]
     assert log.counts["webhook"].accepted == 5
+
+
+async def test_receipts_that_could_not_be_posted_or_signed_are_refused(http):
+    for url in ("not a URL", str(http.make_url("/"))):
+        assert (await http.put("/_sim/receipts", json={"sendgrid_url": url})).status == 400
+
+
+async def test_fcm_takes_both_spellings_and_refuses_a_bad_message(tmp_path):
+    write_service_account(file := tmp_path / "fcm.json", "unused")
+    simulators = Simulators({"FCM_CREDENTIALS_FILE": str(file)})
+    simulators.providers["fcm"].expiries["Bearer good"] = time.time() + 600
+    async with TestClient(TestServer(simulators.application())) as http:
+
+        async def status(token="good", **fields):
+            path, headers = (
+                "/v1/projects/postbell-sandbox/messages:send",
+                {"Authorization": f"Bearer {token}"},
+            )
+            return (await http.post(path, json={"message": {"token": "t"} | fields}, headers=headers)).status
+
+        assert (
+            await status(android={"collapseKey": "a"}) == await status(android={"collapse_key": "a"}) == 200
+        )
+        assert await status("bad") == 401
+        for data in ({"id": 7}, {"from": "me"}, {"big": "x" * 4096}):
+            assert await status(data=data) == 400
+        assert await status(android={"colapse_key": "a"}) == 400
 
 
 async def test_the_module_serves_with_credentials_from_the_environment():
