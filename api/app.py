@@ -14,14 +14,16 @@ from ..store.outage import Stopped, Unreachable
 from ..store.runtime import Runtime
 from ..telemetry import metrics
 from ..telemetry.logs import locate, log
-from . import notifications, operate, preferences, recipients
+from . import addresses, callbacks, external, notifications, operate, preferences, recipients
 from .auth import Guard
-from .endpoint import ANY_KEY, MAX_BODY_BYTES, OPEN, Endpoint, Endpoints, Request
+from .endpoint import ANY_KEY, MAX_BODY_BYTES, OPEN, SIGNED, Endpoint, Endpoints, Request
 from .openapi import openapi
 from .problems import Problem, invalid
 
 endpoint = Endpoints(
-    [*notifications.endpoint, *recipients.endpoint, *preferences.endpoint, *operate.endpoint]
+    one
+    for part in (notifications, recipients, preferences, addresses, operate, external, callbacks)
+    for one in part.endpoint
 )
 _NOBODY = Key("", [])
 _TOO_LARGE = f"A body is at most {MAX_BODY_BYTES:,} bytes."
@@ -61,10 +63,14 @@ def create_app(runtime: Runtime) -> web.Application:
 
     def route(one: Endpoint) -> web.RouteDef:
         async def handle(http: web.Request) -> web.StreamResponse:
-            key = _NOBODY if one.scope == OPEN else await guard.check(http, one.scope)
+            key = _NOBODY if one.scope in (OPEN, SIGNED) else await guard.check(http, one.scope)
             if (http.content_length or 0) > MAX_BODY_BYTES:
                 raise Problem(413, _TOO_LARGE)
             result = await one.handler(Request(http, runtime, key))
+            if isinstance(result, web.Response):
+                return result
+            if result is None:
+                return web.Response(status=one.status)
             body = msgspec.json.encode(result, enc_hook=BaseModel.model_dump)
             return web.Response(status=one.status, body=body, content_type="application/json")
 

@@ -20,6 +20,7 @@ T = TypeVar("T")
 MAX_BODY_BYTES = 10 * 1024 * 1024
 MAX_BATCH = 1000
 OPEN = "open"  # in place of a scope: it needs no key
+SIGNED = "signed"  # likewise: its handler checks a signature
 ANY_KEY = "any"
 
 
@@ -91,6 +92,7 @@ def refusal(rejections: Sequence[tuple[tuple[int, ...], Rejected]]) -> Problem:
 
 
 Handler = Callable[[Request], Awaitable[object]]
+H = TypeVar("H", bound=Handler)
 
 
 @dataclass(frozen=True)
@@ -102,13 +104,14 @@ class Endpoint:
     returns: Any
     takes: Any = None
     status: int = 200
+    media_type: str = "application/json"
     query: tuple[str, ...] = ()  # the optional query parameters
     headers: Mapping[str, str] = field(default_factory=dict)  # the optional request headers, described
 
 
 class Endpoints(list[Endpoint]):
-    def __call__(self, route: str, scope: str, returns: Any, **details: Any) -> Callable[[Handler], Handler]:
-        def register(handler: Handler) -> Handler:
+    def __call__(self, route: str, scope: str, returns: Any, **details: Any) -> Callable[[H], H]:
+        def register(handler: H) -> H:
             method, path = route.split()
             self.append(Endpoint(method, path, handler, scope, returns, **details))
             return handler

@@ -42,7 +42,9 @@ class Step(BaseModel):
     reason: str | None
     detail: str | None
     due_at: datetime | None
-    attempt: int
+    attempt: int | None
+    receipt: str | None = Field(description="Set when the step was a provider's report.")
+    device: str | None
     outcome: str | None = Field(description="Set when the step was a provider call.")
     provider: str | None
 
@@ -187,9 +189,12 @@ async def confirm_delivery(request: Request) -> Trail:
         raise Problem(404, "There is no such notification.")
     if found[0].state not in _MAY_HAVE_GONE:
         raise Problem(409, f"It is {found[0].state}, so it cannot have been delivered.")
+    device = found[0].notification.terms.device
     confirmed = Verdict(State.DELIVERED, detail=f"reported by {request.actor}")
     await transition(database, [Move(found[0].notification, confirmed)])
-    return Trail.model_validate(await why(database, found[0].notification.id, recipients=False))
+    return Trail.model_validate(
+        await why(database, device.parent_id if device else found[0].notification.id, recipients=False)
+    )
 
 
 @endpoint("POST /api/explain", "explain", list[Explanation], takes=OneOrMany)

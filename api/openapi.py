@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ..schema.fields import MAX_ID_LENGTH
-from .endpoint import ANY_KEY, OPEN, Endpoint, adapter
+from .endpoint import ANY_KEY, OPEN, SIGNED, Endpoint, adapter
 from .problems import MEDIA_TYPE, ProblemDetails
 
 _TEXT = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH}
@@ -33,7 +33,9 @@ def openapi(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
             "operationId": one.handler.__name__,
             "summary": summary,
             "description": description,
-            "security": [] if one.scope == OPEN else [{"key": [] if one.scope == ANY_KEY else [one.scope]}],
+            "security": []
+            if one.scope in (OPEN, SIGNED)
+            else [{"key": [] if one.scope == ANY_KEY else [one.scope]}],
             "parameters": [
                 *(
                     {"name": name, "in": "path", "required": True, "schema": _TEXT}
@@ -46,7 +48,10 @@ def openapi(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
                 *({"name": name, "in": "query", "schema": _TEXT} for name in one.query),
             ],
             "responses": {
-                str(one.status): {"description": "Done.", **content(one.returns)},
+                str(one.status): {
+                    "description": "Done.",
+                    **(content(one.returns, one.media_type) if one.returns else {}),
+                },
                 "default": {"description": "What went wrong.", **content(ProblemDetails, MEDIA_TYPE)},
             },
         }

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -33,6 +34,8 @@ def demo() -> None:
             ]:
                 del os.environ[name]
             os.environ.update(sandbox.up(), POSTBELL_LOG_LEVEL="warning")
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                os.environ["PUBLIC_URL"] = f"http://127.0.0.1:{probe.getsockname()[1]}"
             run(STARTER / "postbell.yaml", tour, needs_tables=False)
         finally:
             sandbox.down()

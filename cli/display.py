@@ -97,7 +97,11 @@ def timeline(event: Mapping[str, Any]) -> None:
 
 def _step(step: Mapping[str, Any]) -> None:
     pieces: list[Text | str] = [f"{plain(step['at'])}  "]
-    if step["outcome"]:
+    if step["device"]:
+        pieces.append(f"device {step['device']}, ")
+    if step["receipt"]:
+        pieces += [f"{step['provider']} reports: ", outcome(step["receipt"], step["detail"])]
+    elif step["outcome"]:
         said = step["detail"] or step["message_id"]
         pieces += [
             f"attempt {step['attempt']}, {step['provider'] or 'a provider'}: ",

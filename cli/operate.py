@@ -1,12 +1,11 @@
 """The stop button and replay."""
 
-import getpass
 import sys
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
-from .session import DEFAULT_CONFIG, Config, counted, parse_option, run
+from .session import DEFAULT_CONFIG, Config, actor, counted, parse_option, run, validated
 
 if TYPE_CHECKING:
     from ..schema.selection import Replayed, Selection
@@ -26,24 +25,12 @@ Note = Annotated[str | None, typer.Option(help="Why. It is kept in audit.stops."
 
 
 def selected(shape: type[S], since: str | None, until: str | None, **fields: object) -> S:
-    from pydantic import ValidationError
 
     from ..config.times import parse_time_or_age
-    from ..schema.errors import PostbellError, summary
 
     for name, text in {"since": since, "until": until}.items():
         fields[name] = text and parse_option(f"--{name}", parse_time_or_age, text)
-    try:
-        return shape.model_validate(fields)
-    except ValidationError as error:
-        raise PostbellError(summary(error).replace("or all", "or --all")) from None
-
-
-def actor() -> str:
-    try:
-        return f"cli:{getpass.getuser()}"
-    except (KeyError, OSError):  # a container's user may have no name
-        return "cli"
+    return validated(shape, fields)
 
 
 def show_stops(title: str, stops: list[dict[str, Any]]) -> None:

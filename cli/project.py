@@ -23,6 +23,7 @@ def init(directory: Annotated[Path, typer.Argument(help="Where to put it.")] = P
         "  postbell sandbox up && set -a && . .sandbox/env && set +a\n"
         "  postbell migrate\n"
         "  postbell recipients import recipients.csv\n"
+        "  postbell devices import devices.csv\n"
         "  postbell send events.jsonl\n"
         "  postbell run"
     )

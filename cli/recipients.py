@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
 
 import typer
 
@@ -19,6 +20,7 @@ app.add_typer(recipients, name="recipients")
 app.add_typer(preferences, name="preferences")
 
 File = Annotated[Path, typer.Argument(help="CSV or JSON Lines. - is standard input.")]
+Timezone = Annotated[str | None, typer.Option(help="The IANA zone of times without an offset.")]
 SkipBadRows = Annotated[
     bool, typer.Option("--skip-bad-rows", help="Import the good rows even if some are bad.")
 ]
@@ -29,7 +31,7 @@ def import_people(file: File, skip_bad_rows: SkipBadRows = False, config: Config
     """Create or update recipients. Columns that the file lacks keep their values."""
     from ..operations.imports import import_recipients
 
-    _report(
+    report_import(
         run(config, lambda runtime: import_recipients(runtime, file, skip_bad=skip_bad_rows)), "recipient"
     )
 
@@ -38,24 +40,22 @@ def import_people(file: File, skip_bad_rows: SkipBadRows = False, config: Config
 def import_choices(
     file: File,
     opt_outs: Annotated[bool, typer.Option("--opt-outs", help="Every row is an opt-out.")] = False,
-    timezone: Annotated[str | None, typer.Option(help="The IANA zone of times without an offset.")] = None,
+    timezone: Timezone = None,
     skip_bad_rows: SkipBadRows = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
     """Import opt-outs and preferences with their original time and origin. A later change is kept."""
-    from zoneinfo import ZoneInfo
 
     from ..operations.preference_import import import_preferences
-    from ..schema.recipient import zone_name
 
-    zone = ZoneInfo(parse_option("--timezone", zone_name, timezone)) if timezone else None
+    zone = zone_of(timezone)
     result = run(
         config,
         lambda runtime: import_preferences(
             runtime, file, opt_outs=opt_outs, zone=zone, skip_bad=skip_bad_rows
         ),
     )
-    _report(result, "preference")
+    report_import(result, "preference")
 
 
 def _subscription_command(name: str, description: str) -> None:
@@ -70,14 +70,20 @@ def _subscription_command(name: str, description: str) -> None:
             config,
             lambda runtime: import_subscribers(runtime, file, topic, remove=remove, skip_bad=skip_bad_rows),
         )
-        _report(result, "unsubscription" if remove else "subscription")
+        report_import(result, "unsubscription" if remove else "subscription")
 
 
 _subscription_command("subscribe", "Add the recipients in a file's id column to a topic.")
 _subscription_command("unsubscribe", "Remove the recipients in a file's id column from a topic.")
 
 
-def _report(result: "Imported", noun: str) -> None:
+def zone_of(name: str | None) -> ZoneInfo | None:
+    from ..schema.recipient import zone_name
+
+    return ZoneInfo(parse_option("--timezone", zone_name, name)) if name else None
+
+
+def report_import(result: "Imported", noun: str) -> None:
     if result.skipped.count:
         typer.echo(f"{result.skipped}\nSkipped {counted(result.skipped.count, 'bad row')}.", err=True)
     typer.echo(f"Imported {counted(result.rows, noun)}.")

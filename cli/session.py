@@ -1,16 +1,20 @@
 """What the commands share: the --config option, and opening the project and its servers."""
 
-from collections.abc import Awaitable, Callable
+import getpass
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from ..config.project import Project
     from ..store.runtime import Runtime
 
 T = TypeVar("T")
+M = TypeVar("M", bound="BaseModel")
 DEFAULT_CONFIG = Path("postbell.yaml")
 COMMAND_PATIENCE = 30.0
 
@@ -22,14 +26,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def load(config: Path) -> "Project":
     from ..config.load import load_project
-    from ..delivery.providers import KINDS
+    from ..delivery.providers import provider_kinds
     from ..schema.errors import PostbellError
 
     if not config.exists():
         raise PostbellError(
             f"There is no {config}. Pass --config, set POSTBELL_CONFIG, or run: postbell init"
         )
-    return load_project(config, KINDS)
+    return load_project(config, provider_kinds())
 
 
 def run(
@@ -75,3 +79,21 @@ def parse_option(name: str, parse: Callable[[str], T], text: str) -> T:
         return parse(text)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=name) from None
+
+
+def actor() -> str:
+    try:
+        return f"cli:{getpass.getuser()}"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "cli"
+
+
+def validated(shape: type[M], fields: Mapping[str, object]) -> M:
+    from pydantic import ValidationError
+
+    from ..schema.errors import PostbellError, summary
+
+    try:
+        return shape.model_validate(fields)
+    except ValidationError as error:
+        raise PostbellError(summary(error).replace("or all", "or --all")) from None

@@ -7,8 +7,10 @@ from typing import Any
 import aiohttp
 import msgspec
 from rich.text import Text
+from yarl import URL
 
 from ..config.starter import STARTER
+from ..operations.devices import import_devices
 from ..operations.imports import import_recipients
 from ..operations.intake import send_file
 from ..operations.migrate import migrate
@@ -25,7 +27,8 @@ _INVOICE = {
     "status": "overdue",
     "invoice": {"customer_id": 1003, "number": "R-77", "total": 1800},
 }
-_EVENT_IDS = ("e1", "e2", "e3", "e4", "e5", "c1")
+_COURIER = {"id": "e6", "type": "courier.near", "user_id": "1001", "data": {"order_id": "A-456", "stops": 2}}
+_EVENT_IDS = ("e1", "e2", "e3", "e4", "e5", "e6", "c1")
 _TIMEOUT = 90
 
 
@@ -36,8 +39,10 @@ def heading(text: str) -> None:
 async def tour(runtime: Runtime) -> None:
     await migrate(runtime)
     await import_recipients(runtime, STARTER / "recipients.csv")
+    await import_devices(runtime, STARTER / "devices.csv")
+    api = ("127.0.0.1", URL(os.environ["PUBLIC_URL"]).port or 0)
     async with aiohttp.ClientSession(os.environ["SIMULATOR_URL"]) as simulator, asyncio.TaskGroup() as tasks:
-        tasks.create_task(run_roles(runtime, Roles(router=True, worker=True, scheduler=True)))
+        tasks.create_task(run_roles(runtime, Roles(router=True, worker=True, scheduler=True, api=api)))
         try:
             await _send(runtime, simulator)
             await _show(runtime, simulator)
@@ -48,16 +53,20 @@ async def tour(runtime: Runtime) -> None:
 async def _send(runtime: Runtime, simulator: aiohttp.ClientSession) -> None:
     heading("1. Events go to Kafka. The first is sent twice, and SendGrid is told to fail once")
     await simulator.put("/_sim/behaviour/sendgrid", json={"status": 503, "times": 1, "to": "ada@example.com"})
+    await simulator.put(
+        "/_sim/receipts", json={"sendgrid_url": runtime.project.callback_url("sendgrid"), "twilio": True}
+    )
     for text in (STARTER / "events.jsonl").read_text(encoding="utf-8").splitlines():
         display.line(1, f"business.events   {text}")
     await send_file(runtime, STARTER / "events.jsonl", "business.events")
-    invoice = msgspec.json.encode(_INVOICE)
-    display.line(1, f"billing.invoices  {invoice.decode()}")
-    await runtime.kafka.produce([Outgoing("billing.invoices", None, invoice)])
+    for topic, value in (("business.events", _COURIER), ("billing.invoices", _INVOICE)):
+        body = msgspec.json.encode(value)
+        display.line(1, f"{topic:<18}{body.decode()}")
+        await runtime.kafka.produce([Outgoing(topic, None, body)])
 
 
 async def _show(runtime: Runtime, simulator: aiohttp.ClientSession) -> None:
-    heading("2. The router decides, and publishes to RabbitMQ by channel.priority")
+    heading("2. The router decides, and publishes to RabbitMQ by channel.priority. Receipts come back")
     events = []
     for event_id in _EVENT_IDS:
         events.append(event := await _finished(runtime, event_id))
@@ -71,7 +80,7 @@ async def _show(runtime: Runtime, simulator: aiohttp.ClientSession) -> None:
     heading("3. Workers call the providers. This is what the simulators received")
     async with simulator.get("/_sim/requests") as reply:
         for call in await reply.json():
-            display.line(1, f"{call['provider']:<9}{call['status']}  {call['to']:<18} {call['text']}")
+            display.line(1, f"{call['provider']:<9}{call['status']}  {call['to'][:18]:<18} {call['text']}")
 
     heading("4. PostgreSQL has the trail. This is `postbell why e1` and `postbell why e3`")
     display.timeline(events[0])
@@ -83,10 +92,15 @@ async def _show(runtime: Runtime, simulator: aiohttp.ClientSession) -> None:
     display.table("SELECT ... FROM audit.notifications", rows)
 
 
+def _is_under_way(notification: dict[str, Any]) -> bool:
+    state = notification["delivery_state"]
+    return state in UNFINISHED or (state == "sent" and notification["channel"] in ("email", "sms"))
+
+
 async def _finished(runtime: Runtime, event_id: str) -> dict[str, Any]:
     for _ in range(_TIMEOUT * 20):
         for event in (await why(runtime.database, event_id))["events"]:
-            if not any(one["delivery_state"] in UNFINISHED for one in event["notifications"]):
+            if not any(map(_is_under_way, event["notifications"])):
                 return event
         await asyncio.sleep(0.05)
     raise PostbellError(f"Event {event_id} did not finish within {_TIMEOUT} seconds.")

@@ -8,7 +8,7 @@ from markupsafe import Markup, escape
 
 from ..schema.notification import Notification, Verdict
 from ..schema.states import Reason, State
-from .jinja import EvaluationError, MissingVariable
+from .jinja import EvaluationError, MissingVariable, Null
 from .message import HEADER_PARTS, MessageTemplate
 from .variables import event_variables, recipient_variables
 
@@ -23,10 +23,14 @@ def versions_of(notification: Notification) -> list[str]:
 
 
 def compose(
-    notification: Notification, data: dict[str, Any], templates: Mapping[str, MessageTemplate]
+    notification: Notification,
+    data: dict[str, Any],
+    templates: Mapping[str, MessageTemplate],
+    unsubscribe_url: str | None = "[unsubscribe link]",
 ) -> dict[str, str] | Verdict:
     """The parts of the message, or the verdict on one that cannot be rendered."""
     recipient = recipient_variables(msgspec.json.decode(notification.profile))
+    recipient["unsubscribe_url"] = unsubscribe_url or Null(name="unsubscribe_url")
     variables = event_variables(notification.event, data) | recipient
     try:
         if members := notification.members:
@@ -57,12 +61,15 @@ def _joined(members: list[tuple[MessageTemplate, dict[str, Any]]], count: int) -
     room = _JOINED_LENGTH if "subject" in contents[0] else _JOINED_SHORT_LENGTH
     shown = contents[:1]
     for content in contents[1:]:
-        if sum(len(one.get("text") or one.get("html", "")) for one in (*shown, content)) > room:
+        if (
+            sum(len(one.get("text") or one.get("body") or one.get("html", "")) for one in (*shown, content))
+            > room
+        ):
             break
         shown.append(content)
     joined = {}
     for part in dict.fromkeys(part for content in shown for part in content):
-        if part not in ("text", "html"):
+        if part not in ("text", "html", "body"):
             texts = [next(content[part] for content in shown if part in content)]
             left_out = count - 1 if part in HEADER_PARTS else 0
         else:

@@ -17,7 +17,14 @@ from pydantic import ValidationError
 from ..schema.errors import UNKNOWN_KEY, Location, PostbellError, dotted, problems
 
 T = TypeVar("T")
+_JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+
+
+class Bare(str):
+    """A number or a boolean that was written without quotes."""
+
+    __slots__ = ()
 
 
 class ConfigError(PostbellError):
@@ -91,7 +98,11 @@ class Document:
         if node.tag.endswith(":null"):
             return None
         if not self._expand_variables:
-            return node.value
+            return (
+                Bare(node.value)
+                if not getattr(node, "style", None) and _JSON_LITERAL.fullmatch(node.value)
+                else node.value
+            )
         return _VARIABLE.sub(lambda match: self._variable(match[1], match[2], where), node.value)
 
     def _build_mapping(self, node: yaml.MappingNode, where: Location) -> dict[str, Any]:
@@ -107,7 +118,7 @@ class Document:
                 if key.value in own:
                     self.fault((*where, key.value), "is given twice")
                 own[key.value] = self._build(value, (*where, key.value))
-        if where[-1:] in (("categories",), ("variables",), ("priorities",)):  # here a bare name is an entry
+        if where in (("categories",), ("variables",), ("priorities",)):  # here a bare name is an entry
             return {key: value or {} for key, value in (merged | own).items()}
         return {key: value for key, value in (merged | own).items() if value is not None}
 

@@ -1,6 +1,6 @@
 """Loads a project, and checks that its parts fit together."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from ..schema.errors import Location
@@ -15,6 +15,8 @@ def load_project(path: Path, kinds: ProviderKinds) -> Project:
     """Raises a ConfigError that names the file, line, key and cause of each fault."""
     config_stamp = stamp_of(path)
     document = Document(path, expand_variables=True)
+    if not document.content:  # a failed export, which would leave every event without a rule
+        document.fault((), "the file is empty")
     for where, cause in document.unset.items():
         if where[0] != "providers":
             document.fault(where, cause)
@@ -25,9 +27,15 @@ def load_project(path: Path, kinds: ProviderKinds) -> Project:
         name: _provider(document, name, kinds[keys["kind"]]) for name, keys in settings.providers.items()
     }
     kind_of_channel = {
-        name: kinds[settings.providers[channel.providers[0]]["kind"]]
+        name: ProviderSettings
+        if channel.external
+        else kinds[settings.providers[channel.providers[0]]["kind"]]
         for name, channel in settings.channels.items()
     }
+    addresses = {
+        name: settings.channels[name].address or kind.address for name, kind in kind_of_channel.items()
+    }
+    _check_unsubscribe(document, settings, addresses)
     directory = path.parent / settings.templates
     stamp = config_stamp, stamp_of(*directory.rglob("*"))
     templates = Templates(directory, settings.default_locale)
@@ -37,7 +45,7 @@ def load_project(path: Path, kinds: ProviderKinds) -> Project:
         settings,
         templates,
         providers,
-        {name: kind.address for name, kind in kind_of_channel.items()},
+        addresses,
         stamp,
     )
 
@@ -87,6 +95,10 @@ def _check_names(document: Document, settings: Settings, kinds: ProviderKinds) -
             settings.priorities,
             "priority",
         )
+    webhooks = [name for name, keys in settings.providers.items() if keys.get("kind") == "webhook"]
+    known(
+        ("status",), [sink.webhook for sink in settings.status if sink.webhook], webhooks, "webhook provider"
+    )
     for index, rule in enumerate(settings.rules):
         unique(("rules", index, "channels"), rule.all_channels)
         known(("rules", index, "channels"), rule.all_channels, settings.channels, "channel")
@@ -107,8 +119,22 @@ def _check_names(document: Document, settings: Settings, kinds: ProviderKinds) -
         addresses = {kinds[settings.providers[provider]["kind"]].address for provider in channel.providers}
         if len(addresses) > 1:
             document.fault(("channels", name, "providers"), "they do not send to the same kind of address")
-        if channel.countries is not None and addresses != {"phone"}:
+        if channel.countries is not None and (addresses or {channel.address}) != {"phone"}:
             document.fault(("channels", name, "countries"), "only a channel of phone numbers has countries")
+    document.raise_faults()
+
+
+def _check_unsubscribe(document: Document, settings: Settings, addresses: Mapping[str, str | None]) -> None:
+    for index, rule in enumerate(() if settings.public_url else settings.rules):
+        tiers = [
+            name for name in (rule.priority, *rule.event_priorities) if settings.priorities[name].unsubscribe
+        ]
+        if tiers and not rule.mandatory and "email" in map(addresses.get, rule.all_channels):
+            cause = f"{tiers[0]} email has an unsubscribe link, which needs public_url"
+            document.fault(
+                ("rules", index),
+                f"{cause}; if your own template has one, set priorities.{tiers[0]}.unsubscribe to false",
+            )
     document.raise_faults()
 
 

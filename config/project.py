@@ -7,9 +7,10 @@ from fnmatch import translate
 from functools import lru_cache
 from pathlib import Path
 
+from ..schema.notification import Notification
 from .document import ConfigError
 from .rules import Rule
-from .settings import ProfileSource, ProviderSettings, Settings, Source, default_limits
+from .settings import ProfileSource, ProviderSettings, Settings, Source, Tier, default_limits
 from .templates import Templates
 
 ProviderKinds = Mapping[str, type[ProviderSettings]]
@@ -78,6 +79,20 @@ class Project:
         return max(
             (one.timeout for one in self._providers.values() if isinstance(one, ProviderSettings)), default=0
         )
+
+    def tier(self, name: str) -> Tier:
+        """A tier that has been removed still has messages on their way."""
+        return self.settings.priorities.get(name) or Tier()
+
+    def link(self, path: str) -> str | None:
+        return f"{str(self.settings.public_url).rstrip('/')}/{path}" if self.settings.public_url else None
+
+    def callback_url(self, provider: str) -> str | None:
+        return self.link(f"callbacks/{provider}")
+
+    def can_unsubscribe(self, notification: Notification) -> bool:
+        is_email = self.addresses.get(notification.channel) == "email"
+        return is_email and self.tier(notification.priority).unsubscribe and not notification.terms.mandatory
 
     def intake_topic(self, tier: str) -> str:
         return f"{self.settings.namespace}.intake.{tier}"

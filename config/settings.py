@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import phonenumbers
 from pydantic import (
@@ -15,11 +15,13 @@ from pydantic import (
     SecretStr,
     StringConstraints,
     field_validator,
+    model_validator,
 )
 
 from ..schema.clock import QuietHoursText, TimeOfDay, Weekday
 from ..schema.fields import Moment, Text
 from ..schema.recipient import Locale, Zone, email_address
+from ..schema.states import UNFINISHED, State
 from .expressions import Expression, RecordExpression
 from .rules import OverLimit, Rule
 from .sections import Name, Section, Texts
@@ -79,6 +81,7 @@ class Tier(Section):
     retry: list[Wait] = [0, MINUTE, 5 * MINUTE, 30 * MINUTE, 2 * HOUR]
     on_unknown: Literal["retry", "stop"] = "retry"
     over_limit: OverLimit = "wait"
+    unsubscribe: bool = Field(False, description="Its email carries one-click unsubscribe, and obeys it.")
     quiet_hours: Annotated[
         QuietHoursText | None, BeforeValidator(_off_as_none, json_schema_input_type=str)
     ] = None
@@ -92,6 +95,7 @@ _BUILT_IN_TIERS: dict[str, dict[str, Any]] = {
         "expires_in": 3 * DAY,
         "on_unknown": "stop",
         "over_limit": "suppress",
+        "unsubscribe": True,
         "quiet_hours": "22:00-08:00",
     },
 }
@@ -162,11 +166,44 @@ class Cap(Section):
 
 
 class Channel(Section):
-    providers: Texts = Field(min_length=1)
+    providers: Texts = []
+    external: bool = Field(False, description="In place of providers: a consumer of your own sends it.")
+    address: Text | None = Field(
+        None, description="For an external channel: the recipient's field to send to."
+    )
+    lease: Duration = Field(60.0, description="For an external channel: how long a claim may go unreported.")
     limits: dict[str, Rates] = Field({}, description="For each recipient, by priority. [] lifts a limit.")
     cap: Cap | None = None
     quiet_hours: bool = Field(True, description="False for a channel that disturbs nobody.")
     countries: list[Annotated[str, AfterValidator(_country)]] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_sender(self) -> Self:
+        if (
+            self.external == bool(self.providers)
+            or (self.address and not self.external)
+            or self.address == "device"
+        ):
+            raise ValueError("needs either providers, or external: true with an optional address")
+        return self
+
+
+class StatusSink(Section):
+    """Where changes of state are published."""
+
+    topic: Topic | None = None
+    webhook: Text | None = Field(None, description="The name of a webhook provider.")
+    states: list[State] = [state for state in State if state not in UNFINISHED]
+
+    @model_validator(mode="after")
+    def _has_one_target(self) -> Self:
+        if bool(self.topic) == bool(self.webhook):
+            raise ValueError("needs either topic or webhook")
+        return self
+
+    @property
+    def name(self) -> str:
+        return f"topic:{self.topic}" if self.topic else f"webhook:{self.webhook}"
 
 
 class Category(Section):
@@ -193,6 +230,7 @@ class WorkerSettings(Section):
 
 class Retention(Section):
     inbox: Duration = Field(30 * DAY, description="How long a repeat is recognised.")
+    devices: Duration = Field(270 * DAY, description="How long a push token lives without being registered.")
     unrouted: Duration = Field(3 * DAY, description="How long rejected and unmatched events are replayable.")
 
 
@@ -213,6 +251,7 @@ class Settings(Section):
     providers: dict[Name, dict[str, Any]] = {}
     channels: dict[Name, Channel] = {}
     rules: list[Rule] = []
+    status: list[StatusSink] = []
     router: RouterSettings = RouterSettings()
     worker: WorkerSettings = WorkerSettings()
     retention: Retention = Retention()

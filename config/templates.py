@@ -21,13 +21,19 @@ from .document import ConfigError, Document, suggest
 from .jinja import check_variables
 from .message import TEXT, MessageTemplate, TemplateSource, Variable, compile_part
 from .sections import Section, shorthand
+from .structured import as_json_template
 
 T = TypeVar("T")
-_VARIABLES = ("data", "event", "recipient", "digest")
+_VARIABLES = ("data", "event", "recipient", "digest", "unsubscribe_url")
 _FROM_TEXT: dict[str | None, TypeAdapter[Any]] = {
     "number": TypeAdapter(int | float),
     "boolean": TypeAdapter(bool),
 }
+
+
+_Part = Annotated[
+    str, BeforeValidator(lambda part: str(part) if isinstance(part, str) else as_json_template(part))
+]
 
 
 class _Declared(Section):
@@ -39,7 +45,13 @@ class _Declared(Section):
     def typed(self, value: object) -> Any:
         """YAML scalars are read as text."""
         convert = _FROM_TEXT.get(self.type)
-        return convert.validate_python(value) if convert and value is not None else value
+        return (
+            convert.validate_python(value)
+            if convert and value is not None
+            else str(value)
+            if isinstance(value, str)
+            else value
+        )
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
@@ -52,7 +64,7 @@ class _Declared(Section):
 
 class _Content(BaseModel):
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, dict[str, str]] = Field(init=False)  # the channels
+    __pydantic_extra__: dict[str, dict[str, _Part]] = Field(init=False)  # the channels
 
     layout: str | None = None
     variables: Annotated[

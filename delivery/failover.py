@@ -21,6 +21,32 @@ async def choose_routes(
     breakers: Breakers, providers: Sequence[Provider[Any]], notifications: Sequence[Notification]
 ) -> list[Route | Verdict]:
     """A route for each notification, or a hold when every breaker is open. A hold uses no attempt."""
+    groups: dict[str | None, list[int]] = {}  # a device's token belongs to one provider
+    for index, notification in enumerate(notifications):
+        device = notification.terms.device
+        groups.setdefault(device.provider if device else None, []).append(index)
+    chosen: dict[int, Route | Verdict] = {}
+    for name, indexes in groups.items():
+        if usable := [provider for provider in providers if name in (None, provider.name)]:
+            chosen.update(
+                zip(
+                    indexes,
+                    await _first_open(breakers, usable, [notifications[n] for n in indexes]),
+                    strict=True,
+                )
+            )
+        else:
+            chosen.update(
+                dict.fromkeys(
+                    indexes, Verdict(State.DEAD, Reason.NO_ROUTE, f"{name} no longer serves this channel")
+                )
+            )
+    return [chosen[index] for index in range(len(notifications))]
+
+
+async def _first_open(
+    breakers: Breakers, providers: Sequence[Provider[Any]], notifications: Sequence[Notification]
+) -> list[Route | Verdict]:
     routes: list[Route | Verdict] = []
     gates = []
     for provider in providers:

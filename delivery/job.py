@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 from aio_pika.abc import AbstractIncomingMessage
 
-from ..schema.notification import Envelope, Notification
+from ..schema.notification import Envelope, Notification, Verdict
 from ..store import ledger
 from ..store.standing import Standing
 
 _PROCESS = secrets.token_hex(4)
+_NOT_LOOKED = Standing()
 _SERIAL = itertools.count()
 
 
@@ -33,7 +34,8 @@ class Job:
     delivery: Delivery
     # The ledger epoch in which "no entry" is known to mean "not sent". A suspect has none yet.
     vetted_in: str | None
-    standing: Standing | None = None
+    standing: Standing = field(default_factory=lambda: _NOT_LOOKED)
+    listed: Verdict | None = None  # what the suppression list says
     looked_at: float = -math.inf  # on the monotonic clock
     judged_at: float = 0
     owner: str = field(default_factory=lambda: f"{_PROCESS}{next(_SERIAL):x}")  # names its claim

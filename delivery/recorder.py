@@ -6,16 +6,15 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
-from ..config.settings import Tier
 from ..schema.notification import Call, Move, Notification, Verdict
 from ..schema.states import Outcome
 from ..store.broker import TRANSIENT
 from ..store.outage import Unreachable, reaching
 from ..store.runtime import Runtime
-from ..store.transitions import transition
 from ..telemetry import metrics
 from ..telemetry.logs import log
 from .batcher import Batcher
+from .effects import record
 from .job import Job
 from .retry import after_call
 
@@ -36,7 +35,7 @@ class Recorder:
 
     def found(self, job: Job, call: Call) -> None:
         """Record a call in the trail alone."""
-        tier = self._runtime.project.settings.priorities.get(job.notification.priority) or Tier()
+        tier = self._runtime.project.tier(job.notification.priority)
         self._moves.add((job, after_call(job.notification, call, tier, time.time())))
 
     def decided(self, job: Job, verdict: Verdict | None) -> None:
@@ -77,9 +76,7 @@ class Recorder:
     async def _write(self, batch: list[tuple[Job, Move | None]]) -> None:
         runtime = self._runtime
         moves = [move for _, move in batch if move]
-        for move in await runtime.patiently(
-            partial(transition, runtime.database, moves), even_if_stopping=True
-        ):
+        for move in await runtime.patiently(partial(record, runtime, moves), even_if_stopping=True):
             _log(move)
         for job, _ in batch:
             job.delivery.unfinished -= 1

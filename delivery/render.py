@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from ..config.compose import compose, versions_of
 from ..config.message import MessageTemplate
 from ..schema.notification import Notification, Verdict
@@ -9,8 +11,10 @@ from ..schema.states import Reason, State
 from ..store.keyring import Unsealable
 from ..store.runtime import Runtime
 from ..store.secrets import full_data
+from ..store.standing import Standing
 from ..store.trail import load_templates
 from ..telemetry.logs import locate
+from .providers.base import Message
 
 
 class Renderer:
@@ -27,13 +31,25 @@ class Renderer:
             stored = await load_templates(self._runtime.database, lacking)
             self._templates |= {version: MessageTemplate(source) for version, source in stored.items()}
 
-    def render(self, notification: Notification) -> dict[str, str] | Verdict:
-        """The parts of the message, or the verdict on one that cannot be rendered."""
+    async def render(self, notification: Notification, standing: Standing, now: float) -> Message | Verdict:
+        """The message, or the verdict on one that cannot be rendered."""
+        runtime, project = self._runtime, self._runtime.project
+        if notification.members:
+            notification = replace(notification, members=standing.live_members(notification, now))
+        link = None
+        if notification.address and project.can_unsubscribe(notification):
+            token = (await runtime.address_key()).unsubscribe_token(notification.address, notification.id)
+            link = project.link(f"unsubscribe/{token}")
         try:
-            return compose(
-                notification, full_data(notification.event, self._runtime.keyring), self._templates
+            parts = compose(
+                notification, full_data(notification.event, runtime.keyring), self._templates, link
             )
         except Unsealable as error:
             return Verdict(State.DEAD, Reason.SECRET_UNREADABLE, str(error))
         except Exception as error:
             return Verdict(State.DEAD, Reason.INTERNAL_ERROR, locate(error))
+        if isinstance(parts, Verdict):
+            return parts
+        return Message(
+            notification, parts, None, link, project.tier(notification.priority).lane == "priority"
+        )

@@ -5,21 +5,19 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
 from ..config.units import DAY
 from ..schema.notification import Call, Verdict
-from ..schema.states import Outcome, Reason, State
-from ..store import trail
+from ..schema.states import Reason, State
+from ..store import suppressions, trail
 from ..store.runtime import Runtime
 from ..store.standing import look
 from ..store.windows import Slot, Window, take_slots
 from ..telemetry import metrics
-from ..telemetry.logs import locate
 from .backlog import Backlog, is_crash_suspect
+from .call import make_call
 from .failover import Route, choose_routes
 from .job import Job
-from .providers.base import CallFailed, Message, Provider
+from .providers.base import Message, Provider
 from .recorder import Recorder
 from .render import Renderer
 from .suspects import Step, resolve
@@ -42,6 +40,7 @@ class Sender:
         self._recorder = recorder
         self._renderer = Renderer(runtime)
         self._lease = _LEASE_IN_TIMEOUTS * max(provider.settings.timeout for provider in providers)
+        self._callback_urls = {one.name: runtime.project.callback_url(one.name) for one in providers}
         self._epoch = ""
         # The calls are our own tasks, since the AMQP client cancels its callbacks when it loses a connection.
         self._calls: set[asyncio.Task[None]] = set()
@@ -83,7 +82,14 @@ class Sender:
         for job, entry in zip(suspects, reading.entries, strict=True):
             notification = job.notification
             step = resolve(
-                job.delivery, notification.attempt, entry, known.get(notification.id), reading, self._lease
+                notification.attempt,
+                entry,
+                known.get(notification.id),
+                reading,
+                self._lease,
+                redelivered_past_ledger=bool(job.delivery.redeliveries)
+                and job.delivery.ledger_epoch != reading.epoch,
+                replayed=job.delivery.replayed,
             )
             if entry or step is Step.DROP:
                 metrics.REPEATS.labels("ledger" if entry else "trail").inc()
@@ -95,17 +101,21 @@ class Sender:
                 self._decided(job, None if step is Step.DROP else step)
 
     async def _last_look(self) -> None:
-        jobs = list(self._held.values())
+        runtime, jobs = self._runtime, list(self._held.values())
         if any(time.monotonic() - job.looked_at > _LOOK_REUSED_FOR for job in jobs):
             coming = jobs + self._backlog.peek(_LOOK_AHEAD)
-            standing = await look(self._runtime.database, (job.notification for job in coming))
+            notifications = [job.notification for job in coming]
+            listed = await suppressions.verdicts(
+                runtime.database, await runtime.address_key(), runtime.project, notifications
+            )
+            standing = await look(runtime.database, notifications)
             looked_at = time.monotonic()
             for job in coming:
-                job.standing, job.looked_at = standing, looked_at
+                job.standing, job.looked_at, job.listed = standing, looked_at, listed.get(job.notification.id)
         now = time.time()
         for job in jobs:
             job.judged_at = now
-            if job.standing and (verdict := job.standing.judge(job.notification, now)):
+            if verdict := job.standing.judge(job.notification, now) or job.listed:
                 self._decided(job, verdict)
 
     async def _count_crash(self) -> None:
@@ -121,15 +131,11 @@ class Sender:
         await self._renderer.fetch_templates(job.notification for job in self._held.values())
         rendered = []
         for job in list(self._held.values()):
-            notification = job.notification
-            if notification.members and job.standing:
-                members = job.standing.live_members(notification, job.judged_at)
-                notification = replace(notification, members=members)
-            parts = self._renderer.render(notification)
-            if isinstance(parts, Verdict):
-                self._decided(job, parts)
+            message = await self._renderer.render(job.notification, job.standing, job.judged_at)
+            if isinstance(message, Verdict):
+                self._decided(job, message)
             elif job.vetted_in == self._epoch:
-                rendered.append((job, Message(job.notification, parts)))
+                rendered.append((job, message))
         return rendered
 
     async def _claim_and_call(self, rendered: list[tuple[Job, Message]]) -> None:
@@ -169,6 +175,7 @@ class Sender:
         self._doubtful_claims = []
 
     def _start_call(self, job: Job, message: Message, route: Route) -> None:
+        message.callback_url = self._callback_urls[route.provider.name]
         self._backlog.occupy_slot()
         task = asyncio.create_task(self._call(job, message, route))
         self._calls.add(task)
@@ -178,26 +185,3 @@ class Sender:
         call = await make_call(route.provider, message)
         self._recorder.called(job, call, probe=route.probe)
         self._backlog.free_slot()
-
-
-async def make_call(provider: Provider[Any], message: Message) -> Call:
-    call = Call(Outcome.ACCEPTED, provider.name, time.time())
-    try:
-        async with asyncio.timeout(provider.settings.timeout):
-            call.message_id = _storable(await provider.send(message))
-    except CallFailed as failure:
-        call.outcome, call.detail, call.retry_after = (
-            failure.outcome,
-            _storable(str(failure)),
-            failure.retry_after,
-        )
-    except TimeoutError:
-        call.outcome, call.detail = Outcome.UNKNOWN, f"no answer in {provider.settings.timeout:g}s"
-    except Exception as error:
-        call.outcome, call.detail = Outcome.UNKNOWN, locate(error)
-    call.seconds = time.time() - call.called_at
-    return call
-
-
-def _storable(text: str | None) -> str | None:
-    return text and (text if text.isprintable() else ascii(text))[:200]

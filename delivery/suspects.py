@@ -6,7 +6,6 @@ from ..schema.notification import Call, Verdict
 from ..schema.states import Outcome, State
 from ..store.ledger import Claim, Reading
 from ..store.trail import Progress
-from .job import Delivery
 
 
 class Step(Enum):
@@ -15,12 +14,14 @@ class Step(Enum):
 
 
 def resolve(
-    delivery: Delivery,
     attempt: int,
     entry: Claim | Call | None,
     trail: Progress | None,
     reading: Reading,
     lease: float,
+    *,
+    redelivered_past_ledger: bool = False,
+    replayed: bool = False,
 ) -> Step | Call | Verdict:
     """What to do with a suspect: a step, a call to record, or a wait. Pure."""
     if isinstance(entry, Call):
@@ -35,9 +36,9 @@ def resolve(
         )
     if trail.state is not State.QUEUED:
         return Step.DROP
-    if delivery.redeliveries and delivery.ledger_epoch != reading.epoch:
+    if redelivered_past_ledger:
         return Call(Outcome.UNKNOWN, None, reading.now, detail="redelivered, and the send ledger was lost")
     settled_at = float(reading.epoch) + lease
-    if delivery.replayed and reading.now < settled_at:
+    if replayed and reading.now < settled_at:
         return Verdict(State.QUEUED, due_at=settled_at)  # a claim lost with the ledger may still be live
     return Step.SEND

@@ -18,7 +18,7 @@ from ..store.runtime import Runtime
 from ..telemetry.logs import log
 from .backlog import Backlog
 from .job import jobs_of
-from .providers import PROVIDERS
+from .providers import provider_classes
 from .recorder import Recorder
 from .sender import Sender
 
@@ -70,7 +70,7 @@ class _LaneWorker:
             providers = []
             for name in project.settings.channels[self._lane.channel].providers:
                 settings = project.provider(name)
-                providers.append(PROVIDERS[settings.kind](name, settings, runtime.keyring))
+                providers.append(provider_classes()[settings.kind](name, settings, runtime.keyring))
                 opened.push_async_callback(providers[-1].close)
             consuming = tasks.create_task(
                 runtime.patiently(self._consume, even_if_stopping=True, endless=True)

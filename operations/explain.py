@@ -18,11 +18,13 @@ from ..router.rules import Occurrence
 from ..schema.errors import InvalidField
 from ..schema.ids import event_id
 from ..schema.notification import Verdict
-from ..schema.states import UNFINISHED, Reason
-from ..store import inbox
+from ..schema.states import UNFINISHED, Reason, State
+from ..store import inbox, suppressions
 from ..store.runtime import Runtime
 from .files import read_bodies
 from .intake import OWN_SHAPE
+
+_LIST_CHECK = "suppression list"  # a worker makes this one
 
 
 class CheckResult(BaseModel):
@@ -66,9 +68,12 @@ async def explain_file(runtime: Runtime, path: Path, topic: str | None) -> list[
     sources = runtime.project.sources
     if topic and topic not in sources:
         raise InvalidField("--topic", f"there is no source {topic!r}{suggest(topic, sources)}")
-    return await explain(
-        runtime, [body for _, body in read_bodies(path)], sources[topic] if topic else OWN_SHAPE
-    )
+    bodies = dict(read_bodies(path))
+    explanations = await explain(runtime, list(bodies.values()), sources[topic] if topic else OWN_SHAPE)
+    for place, explanation in zip(bodies, explanations, strict=True):
+        if explanation.outcome == "rejected":
+            explanation.detail = f"{place}: {explanation.detail}"
+    return explanations
 
 
 async def explain(runtime: Runtime, bodies: list[bytes], source: Source) -> list[Explanation]:
@@ -86,6 +91,13 @@ async def explain(runtime: Runtime, bodies: list[bytes], source: Source) -> list
         seen.setdefault(arrival.identity, arrival.fingerprint)
     keyed = {event_id(int(now * 1000) + n, arrival.identity): arrival for n, arrival in enumerate(arrivals)}
     results = await decide_batch(runtime, project, runtime.database, keyed, now, dry_run=True)
+    going = [one for routed in results for one in routed.decisions if one.verdict.state is State.QUEUED]
+    listed = await suppressions.verdicts(
+        runtime.database, await runtime.address_key(), project, (one.notification for one in going)
+    )
+    for decision in going:
+        if verdict := listed.get(decision.notification.id):
+            decision.verdict, decision.check = verdict, _LIST_CHECK
     return [_explanation(routed, repeat, project) for routed, repeat in zip(results, repeats, strict=True)]
 
 
@@ -110,7 +122,7 @@ def _planned(decision: Decision, occurrence: Occurrence, project: Project) -> Pl
     notification, verdict = decision.notification, decision.verdict
     template = project.templates.versions.get(notification.template_version or "")
     checks = []
-    for name in (*CHECKS, LIMITS_CHECK) if template else ():
+    for name in (*CHECKS, LIMITS_CHECK, _LIST_CHECK) if template else ():
         checks.append(CheckResult(check=name, passed=name != decision.check))
         if name == decision.check:
             break

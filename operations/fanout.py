@@ -13,9 +13,8 @@ from ..config.project import Project
 from ..router.admit import admit
 from ..router.decide import Decision, decide, failed
 from ..router.rules import Match, Occurrence, match
-from ..schema.states import State
 from ..store import timers, topics, trail
-from ..store.dispatch import dispatch
+from ..store.dispatch import dispatch, queued_by
 from ..store.keyring import Unsealable
 from ..store.runtime import Runtime
 from ..store.standing import look_up
@@ -49,11 +48,8 @@ async def expand(runtime: Runtime, due: list[Timer]) -> None:
     await admit(runtime.redis, decisions)
     async with database.transaction() as transaction:
         await trail.write_notifications(transaction, decisions)
-    await dispatch(
-        runtime, (one.notification for one in decisions if one.verdict.state is State.QUEUED), replayed=False
-    )
-    cut_short = await trail.load(database, [key for key, one in known.items() if one.state is State.QUEUED])
-    await dispatch(runtime, (stored.notification for stored in cut_short), replayed=True)
+    await dispatch(runtime, queued_by(decisions), replayed=False)
+    await dispatch(runtime, await trail.still_queued(database, known), replayed=True)
 
     unfinished = [
         msgspec.structs.replace(cursor, after=page[-1]).as_timer(

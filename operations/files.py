@@ -136,7 +136,18 @@ def _table_rows(
                 for column, cell in zip(columns, chain(cells, repeat("")), strict=False)
                 if column
             }
-            yield Row(place, fields, from_table=True)
+            yield _table_row(place, fields)
+
+
+def _table_row(place: str, fields: dict[str, str]) -> Row:
+    """Spreadsheets and data frames rewrite numeric ids, which would then belong to nobody."""
+    if re.fullmatch(r"\d[.,]\d+E\+\d+", fields.get("id", ""), re.IGNORECASE):
+        return Row(
+            place, None, "id: a spreadsheet has rounded it; format the column as text and export again"
+        )
+    if whole := re.fullmatch(r"(\d+)[.,]00?", fields.get("id", "")):
+        fields["id"] = whole[1]
+    return Row(place, fields, from_table=True)
 
 
 def _find_header(

@@ -1,21 +1,27 @@
-"""Imports recipients from a file, all of them or none."""
+"""Imports from a file, all of its rows or none: the mechanism, and recipients and subscribers."""
 
-from collections.abc import Awaitable, Callable, Iterable
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
 from pydantic import ValidationError
 
 from ..config.columns import ID_ALIASES, PROFILE_ALIASES, column_name, read_recipient, switches_of
+from ..config.times import parse_time
 from ..schema.errors import PostbellError, summary
 from ..schema.recipient import Recipient
 from ..store import topics
 from ..store.database import Sql
-from ..store.recipients import Choice, save_choices, save_recipients
+from ..store.recipients import save_profiles
 from ..store.runtime import Runtime
 from .files import BadRows, Row, read_rows
 
+T = TypeVar("T")
 _BATCH = 5000
+_CLOCK_SKEW = 300
 
 
 @dataclass
@@ -26,81 +32,77 @@ class Imported:
     ignored: set[str] = field(default_factory=set)
 
 
-@dataclass
-class Changes:
-    recipients: list[Recipient] = field(default_factory=list)
-    choices: list[Choice] = field(default_factory=list)
-    subscribers: list[str] = field(default_factory=list)
-
-
-async def _save(sql: Sql, changes: Changes) -> None:
-    await save_recipients(sql, changes.recipients)
-    await save_choices(sql, changes.choices)
-
-
 async def import_rows(
     runtime: Runtime,
     rows: Iterable[Row],
     result: Imported,
-    read: Callable[[Row, Changes], None],
+    read: Callable[[Row], T],
+    save: Callable[[Sql, list[T]], Awaitable[None]],
     skip_bad: bool,
-    save: Callable[[Sql, Changes], Awaitable[None]] = _save,
 ) -> Imported:
     """Save what `read` makes of each row, in one transaction. It raises ValueError for a bad one."""
-    bad, changes = result.skipped, Changes()
+    bad = result.skipped
+    batch: list[T] = []
     async with runtime.database.transaction() as transaction:
-
-        async def flush() -> None:
-            if skip_bad or not bad.count:
-                await save(transaction, changes)
-            changes.recipients, changes.choices, changes.subscribers = [], [], []
-
         for row in rows:
             try:
                 if row.fault or not isinstance(row.fields, dict):
                     raise ValueError(row.fault or "should be a JSON object")
-                read(row, changes)
+                batch.append(read(row))
+                result.rows += 1
             except ValueError as error:
                 bad.add(row.place, summary(error) if isinstance(error, ValidationError) else str(error))
-                continue
-            result.rows += 1
-            if result.rows % _BATCH == 0:
-                await flush()
+            if len(batch) == _BATCH:
+                # After a bad row nothing more is saved, but the server must still hear from us.
+                await save(transaction, batch if skip_bad or not bad.count else batch[:1])
+                batch = []
         if bad.count and not skip_bad:
             raise PostbellError(f"{bad}\nNothing was imported. Mend these rows, or pass --skip-bad-rows.")
-        await flush()
+        await save(transaction, batch)
     return result
 
 
+def named_fields(row: Row, aliases: Mapping[str, str]) -> dict[str, Any]:
+    """The cells that are not empty, under their columns' own names."""
+    named = ((column_name(heading), value) for heading, value in row.fields.items())
+    return {aliases.get(name, name): value for name, value in named if value not in ("", None)}
+
+
+def past_time(fields: dict[str, Any], column: str, zone: ZoneInfo | None) -> float | None:
+    if column not in fields:
+        return None
+    try:
+        moment = parse_time(str(fields[column]), zone).timestamp()
+    except ValueError as error:
+        raise ValueError(f"{column}: {error}") from None
+    if moment > time.time() + _CLOCK_SKEW:
+        raise ValueError(f"{column}: is in the future, and would override later changes")
+    return moment
+
+
 def import_recipients(runtime: Runtime, path: Path, *, skip_bad: bool = False) -> Awaitable[Imported]:
-    result = Imported(BadRows(path))
-    switches = switches_of(runtime.project)
-    origin = f"profiles:{path.name}"
+    result, switches = Imported(BadRows(path)), switches_of(runtime.project)
 
-    def read(row: Row, changes: Changes) -> None:
-        recipient, enabled = read_recipient(row.fields, switches, from_table=row.from_table)
-        changes.recipients.append(recipient)
-        changes.choices += [
-            Choice(recipient.id, "enabled", on, channel, origin=origin, snapshot=True)
-            for channel, on in enabled.items()
-        ]
-        result.attributes.update(recipient.attributes)
+    def read(row: Row) -> tuple[Recipient, dict[str, bool]]:
+        profile = read_recipient(row.fields, switches, from_table=row.from_table)
+        result.attributes.update(profile[0].attributes)
+        return profile
 
-    return import_rows(runtime, read_rows(path, PROFILE_ALIASES, "id"), result, read, skip_bad)
+    async def save(sql: Sql, profiles: list[tuple[Recipient, dict[str, bool]]]) -> None:
+        await save_profiles(sql, profiles, f"profiles:{path.name}")
+
+    return import_rows(runtime, read_rows(path, PROFILE_ALIASES, "id"), result, read, save, skip_bad)
 
 
 def import_subscribers(
     runtime: Runtime, path: Path, topic: str, *, remove: bool = False, skip_bad: bool = False
 ) -> Awaitable[Imported]:
-    def read(row: Row, changes: Changes) -> None:
-        named = {
-            ID_ALIASES.get(name := column_name(heading), name): value for heading, value in row.fields.items()
-        }
-        changes.subscribers.append(Recipient(id=named.get("id")).id)
+    def read(row: Row) -> str:
+        return Recipient(id=named_fields(row, ID_ALIASES).get("id")).id
 
-    async def save(sql: Sql, changes: Changes) -> None:
-        await (topics.unsubscribe if remove else topics.subscribe)(sql, topic, changes.subscribers)
+    async def save(sql: Sql, ids: list[str]) -> None:
+        await (topics.unsubscribe if remove else topics.subscribe)(sql, topic, ids)
 
     return import_rows(
-        runtime, read_rows(path, ID_ALIASES, "id"), Imported(BadRows(path)), read, skip_bad, save
+        runtime, read_rows(path, ID_ALIASES, "id"), Imported(BadRows(path)), read, save, skip_bad
     )

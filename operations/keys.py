@@ -14,6 +14,7 @@ SCOPES = {
     "read": "read the trail of an event or a notification",
     "explain": "dry runs, which show recipients' data in rendered messages",
     "recipients": "read and change recipients and their preferences",
+    "deliver": "claim and report the notifications of external channels",
     "operate": "pause, resume, cancel and replay",
 }
 

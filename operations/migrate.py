@@ -5,6 +5,7 @@ from functools import partial
 from ..store.migrations import apply_migrations
 from ..store.runtime import Runtime
 from ..store.sources import register
+from ..store.trail import save_sinks
 
 
 async def migrate(runtime: Runtime) -> list[str]:
@@ -12,10 +13,13 @@ async def migrate(runtime: Runtime) -> list[str]:
     project, patiently = runtime.project, runtime.patiently
     applied = await patiently(partial(apply_migrations, runtime.database))
     await patiently(partial(runtime.prepare, project))
+    await patiently(partial(save_sinks, runtime.database, project.settings.status, drop_others=True))
+    await patiently(runtime.address_key)
     await patiently(runtime.broker.declare)
     await patiently(runtime.ledger.read)
-    intake = [project.intake_topic(tier) for tier in project.settings.priorities]
-    await patiently(partial(runtime.kafka.create_topics, intake, project.settings.router.intake_partitions))
+    topics = [project.intake_topic(tier) for tier in project.settings.priorities]
+    topics += [sink.topic for sink in project.settings.status if sink.topic]
+    await patiently(partial(runtime.kafka.create_topics, topics, project.settings.router.intake_partitions))
     for source in project.topics.values():
         await patiently(partial(register, runtime, source))
     return applied

@@ -54,7 +54,7 @@ async def lane_ages(runtime: Runtime) -> dict[tuple[str, str], float]:
         {"channel": channel, "priority": tier} for channel in project.settings.channels for tier in tiers
     ]
     for channel, tier, age in await runtime.database.rows(_SQL["oldest_queued"], routes=routes):
-        ages[channel, tiers[tier].lane] = max(ages[channel, tiers[tier].lane], age)
+        ages[channel, tiers[tier].lane] = max(ages.get((channel, tiers[tier].lane), 0), age)
     return ages
 
 

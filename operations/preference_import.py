@@ -1,6 +1,5 @@
 """Imports opt-outs and preferences from an old sender, each with its original time and origin."""
 
-import time
 from collections.abc import Awaitable
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -9,12 +8,11 @@ from pydantic import BaseModel, Field
 
 from ..config.columns import ID_ALIASES, column_name, known_channels, switch
 from ..config.document import suggest
-from ..config.times import parse_time
 from ..schema.fields import MAX_ID_LENGTH, Id, Text
-from ..store.recipients import Choice
+from ..store.recipients import Choice, save_choices
 from ..store.runtime import Runtime
 from .files import BadRows, Row, read_rows
-from .imports import Changes, Imported, import_rows
+from .imports import Imported, import_rows, named_fields, past_time
 
 _ALIASES = ID_ALIASES | {
     **dict.fromkeys(
@@ -24,7 +22,6 @@ _ALIASES = ID_ALIASES | {
     "subscribed": "enabled",
     "source": "origin",
 }
-_CLOCK_SKEW = 300
 
 
 class _Line(BaseModel):
@@ -47,9 +44,8 @@ def import_preferences(
     channels = known_channels(runtime.project) | {"all": ""}
     result = Imported(BadRows(path))
 
-    def read(row: Row, changes: Changes) -> None:
-        named = ((column_name(heading), value) for heading, value in row.fields.items())
-        fields = {_ALIASES.get(name, name): value for name, value in named if value not in ("", None)}
+    def read(row: Row) -> Choice:
+        fields = named_fields(row, _ALIASES)
         result.ignored.update(fields.keys() - {*_Line.model_fields, "enabled", "opted_out", "changed_at"})
         line = _Line.model_validate(fields)
         if (channel := channels.get(column_name(line.channel).replace("e_mail", "email"))) is None:
@@ -66,16 +62,10 @@ def import_preferences(
             *scope,
             origin=line.origin or f"import:{path.name}",
         )
-        if "changed_at" in fields:
-            try:
-                choice.changed_at = parse_time(str(fields["changed_at"]), zone).timestamp()
-            except ValueError as error:
-                raise ValueError(f"changed_at: {error}") from None
-            if choice.changed_at > time.time() + _CLOCK_SKEW:
-                raise ValueError("changed_at: is in the future, and would override later changes")
-        changes.choices.append(choice)
+        choice.changed_at = past_time(fields, "changed_at", zone)
+        return choice
 
-    return import_rows(runtime, read_rows(path, _ALIASES, "id"), result, read, skip_bad)
+    return import_rows(runtime, read_rows(path, _ALIASES, "id"), result, read, save_choices, skip_bad)
 
 
 def _enabled(fields: dict[str, object], opt_outs: bool) -> bool:

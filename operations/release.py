@@ -12,13 +12,13 @@ from ..router.rules import Occurrence
 from ..schema.notification import GO, Verdict
 from ..schema.states import UNFINISHED, Reason, State
 from ..store import trail
-from ..store.dispatch import dispatch
+from ..store.dispatch import dispatch, queued_by
 from ..store.keyring import Keyring, Unsealable
 from ..store.runtime import Runtime
 from ..store.standing import Standing, look
 from ..store.timers import Timer
 from ..store.trail import Stored
-from ..store.transitions import transition
+from ..store.transitions import mirror_copies, transition
 
 
 async def release(runtime: Runtime, timers: list[Timer]) -> None:
@@ -34,7 +34,10 @@ async def release(runtime: Runtime, timers: list[Timer]) -> None:
             and stored.reason is not Reason.AWAITING_DIGEST
             and stored.notification.attempt == attempts[stored.notification.id]
         ]
-        if not current:
+        await mirror_copies(
+            transaction, [one.notification.id for one in current if one.notification.terms.is_parent]
+        )
+        if not (current := [one for one in current if not one.notification.terms.is_parent]):
             return
         standing = await look(transaction, (stored.notification for stored in current), profiles=True)
         standbys = (stored.notification.terms.standby for stored in current)
@@ -50,9 +53,8 @@ async def release(runtime: Runtime, timers: list[Timer]) -> None:
                 decision.verdict.reason,
             )
         moved = await transition(transaction, decisions)
-    queued = [move for move in moved if move.verdict.state is State.QUEUED]
-    await dispatch(runtime, [move.notification for move in queued if not move.unchanged], replayed=False)
-    await dispatch(runtime, [move.notification for move in queued if move.unchanged], replayed=True)
+    await dispatch(runtime, queued_by(move for move in moved if not move.unchanged), replayed=False)
+    await dispatch(runtime, queued_by(move for move in moved if move.unchanged), replayed=True)
 
 
 def case_of(stored: Stored, project: Project, standing: Standing, keyring: Keyring, now: float) -> Case:
@@ -74,6 +76,11 @@ def _reconsider(
     stored: Stored, project: Project, standing: Standing, keyring: Keyring, now: float
 ) -> Decision:
     if stored.state is State.QUEUED:
+        channel = project.settings.channels.get(stored.notification.channel)
+        if channel and channel.external and now >= stored.notification.expires_at + channel.lease:
+            return Decision(
+                stored.notification, Verdict(State.EXPIRED, Reason.EXPIRED, "its consumer never reported")
+            )
         return Decision(stored.notification, GO)  # a call may have been made, and only a worker can find out
     try:
         return assess(case_of(stored, project, standing, keyring, now))

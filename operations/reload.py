@@ -5,7 +5,7 @@ import asyncio
 from ..config.document import ConfigError
 from ..config.load import load_project
 from ..config.project import Project
-from ..delivery.providers import KINDS
+from ..delivery.providers import provider_kinds
 from ..store.runtime import Runtime
 from ..telemetry import metrics
 from ..telemetry.logs import locate, log
@@ -27,7 +27,7 @@ async def watch_files(runtime: Runtime) -> None:
 
 async def _reload(runtime: Runtime) -> None:
     try:
-        project = await asyncio.to_thread(load_project, runtime.project.path, KINDS)
+        project = await asyncio.to_thread(load_project, runtime.project.path, provider_kinds())
         old, new = _wiring(runtime.project), _wiring(project)
         if changed := [part for part in old if old[part] != new[part]]:
             raise ConfigError([f"a change to {', '.join(changed)} needs a restart"])

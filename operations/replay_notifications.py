@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from ..config.jinja import EvaluationError
 from ..config.project import Project
 from ..router.decide import Decision, assess, decide, rendered
@@ -118,7 +120,11 @@ def _decide_again(
     old = stored.notification
     if old.members:
         case = case_of(stored, project, standing, keyring, now)
-        old.failures, old.expires_at = 0, case.expiry_from(now)
+        old.failures, old.expires_at, old.terms = (
+            0,
+            case.expiry_from(now),
+            replace(old.terms, is_parent=False),
+        )
         decisions = [assess(case)]
     else:
         every_channel = (

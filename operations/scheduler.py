@@ -11,6 +11,7 @@ from ..store.runtime import Runtime
 from ..store.timers import Timer
 from ..telemetry.logs import locate, log
 from . import upkeep
+from .announce import STATUS, announce
 from .fanout import expand
 from .flush import flush_digests
 from .release import release
@@ -23,6 +24,7 @@ _HANDLERS: dict[str, Callable[[Runtime, list[Timer]], Awaitable[None]]] = {
     timers.SEND: release,
     digests.DIGEST: flush_digests,
     topics.PAGE: expand,
+    STATUS: announce,
     stops.CANCEL: mark_cancelled,
     upkeep.KIND: upkeep.run_upkeep,
 }

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from ..config.settings import Settings
-from ..delivery.providers import KINDS
+from ..delivery.providers import provider_kinds
 from ..schema.event import Event
 from ..schema.notification import Envelope
 
@@ -23,10 +23,10 @@ def envelope_schema() -> dict[str, Any]:
 
 
 def config_schema() -> dict[str, Any]:
-    models: list[type[BaseModel]] = [Settings, *KINDS.values()]
+    models: list[type[BaseModel]] = [Settings, *provider_kinds().values()]
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
-    for model in KINDS.values():
+    for model in provider_kinds().values():
         for key in definitions[model.__name__]["properties"].values():
             for constraint in ("pattern", "format"):  # these values are usually a ${VARIABLE}
                 key.pop(constraint, None)
@@ -36,7 +36,7 @@ def config_schema() -> dict[str, Any]:
         "additionalProperties": {
             "oneOf": [
                 references[model, "validation"] | {"properties": {"kind": {"const": kind}}}
-                for kind, model in KINDS.items()
+                for kind, model in provider_kinds().items()
             ]
         },
     }

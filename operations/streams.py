@@ -25,7 +25,7 @@ from faust.types.auth import CredentialsT
 from ..config.environment import Environment, read_environment
 from ..config.load import load_project
 from ..config.settings import Source
-from ..delivery.providers import KINDS
+from ..delivery.providers import provider_kinds
 from ..router.arrival import Arrival
 from ..router.avro import SchemaRegistry, is_framed
 from ..router.decode import Record
@@ -55,7 +55,7 @@ class PostbellApp(faust.App):
         """`settings` are Faust's, and override those chosen here."""
         self._environment = environment = read_environment()
         self._project = load_project(
-            Path(config or os.environ.get("POSTBELL_CONFIG") or "postbell.yaml"), KINDS
+            Path(config or os.environ.get("POSTBELL_CONFIG") or "postbell.yaml"), provider_kinds()
         )
         configure_logs(environment.log_level, environment.log_format)
         session = self._project.settings.router.session_timeout

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from ..config.units import HOUR, MINUTE
-from ..store import inbox, stops, timers, trail
+from ..store import devices, inbox, stops, timers, trail
 from ..store.broker import routing_keys
 from ..store.migrations import make_partitions
 from ..store.runtime import Runtime
@@ -33,6 +33,12 @@ async def _stops(runtime: Runtime) -> int:
     return await stops.retire(runtime.database, time.time() - runtime.project.settings.retention.inbox, _PAGE)
 
 
+async def _devices(runtime: Runtime) -> int:
+    return await devices.age_out(
+        runtime.database, time.time() - runtime.project.settings.retention.devices, _PAGE
+    )
+
+
 async def _unpaused(runtime: Runtime) -> int:
     return await timers.wake_unpaused(runtime.database, _PAGE)
 
@@ -43,7 +49,8 @@ async def sweep(runtime: Runtime) -> int:
     backlogged = [
         key for lane, (waiting, _) in depths.items() if waiting for key in routing_keys(runtime.project, lane)
     ]
-    if adopted := await timers.adopt_orphans(runtime.database, ORPHAN_AGE, backlogged, _PAGE):
+    external = [name for name, channel in runtime.project.settings.channels.items() if channel.external]
+    if adopted := await timers.adopt_orphans(runtime.database, ORPHAN_AGE, backlogged, external, _PAGE):
         log.warning("orphans_adopted", count=adopted)
     return adopted
 
@@ -53,6 +60,7 @@ _JOBS: dict[str, tuple[float, Callable[[Runtime], Awaitable[int]]]] = {
     "partitions": (HOUR, _partitions),
     "inbox": (MINUTE, _inbox),
     "sealed": (15, _sealed),
+    "devices": (HOUR, _devices),
     "stops": (HOUR, _stops),
     "unpaused": (0.5, _unpaused),
     "sweep": (MINUTE, sweep),

@@ -1,11 +1,14 @@
-"""Takes the limit slots of a batch of decisions, and holds or suppresses the excess."""
+"""Takes the limit slots of a batch of decisions, holds or suppresses the excess, and splits pushes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from ..config.units import Rate
-from ..schema.ids import timeless
-from ..schema.notification import Verdict
+from ..schema.device import Device
+from ..schema.ids import notification_id, timeless
+from ..schema.notification import GO, Move, OnDevice, Verdict
 from ..schema.states import Reason, State
 from ..store.redis import Redis
 from ..store.windows import Slot, take_slots
@@ -14,7 +17,7 @@ from ..telemetry.logs import log
 from .decide import LIMITS_CHECK, Decision
 
 
-async def admit(redis: Redis, decisions: Iterable[Decision], *, dry_run: bool = False) -> None:
+async def admit(redis: Redis, decisions: Sequence[Decision], *, dry_run: bool = False) -> None:
     limited = [(decision, decision.limits) for decision in decisions if decision.limits]
     slots = [
         Slot(timeless(one.notification.id), limits, one.notification.expires_at) for one, limits in limited
@@ -33,6 +36,22 @@ async def admit(redis: Redis, decisions: Iterable[Decision], *, dry_run: bool = 
             decision.check = LIMITS_CHECK
             if limit.reason is Reason.RULE_CEILING and not dry_run:
                 over_ceiling[decision.notification.rule] += 1
+    for decision in decisions:
+        if decision.devices and decision.verdict.state is State.QUEUED:
+            _split(decision, decision.devices)
     for rule, held in over_ceiling.items():
         log.error("rule_over_ceiling", rule=rule, held=held)
         metrics.CEILING_HOLDS.labels(rule).inc(held)
+
+
+def _split(decision: Decision, devices: list[Device]) -> None:
+    """A copy for each device, which is sent and retried alone."""
+    parent = decision.notification
+    for device in devices:
+        copy_id = notification_id(parent.event.id, parent.id, device.id, str(parent.attempt))
+        terms = replace(
+            parent.terms, standby=None, device=OnDevice(device.id, device.provider, parent.id, parent.attempt)
+        )
+        copy = replace(parent, id=copy_id, address=device.token, terms=terms, fallback_id=None, attempt=1)
+        decision.copies.append(Move(copy, GO))
+    parent.terms = replace(parent.terms, is_parent=True)

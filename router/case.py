@@ -6,9 +6,12 @@ from typing import Any
 from ..config.project import Project
 from ..config.rules import Rule
 from ..config.variables import recipient_variables
+from ..schema.device import DEVICE, Device
 from ..schema.notification import Notification
 from ..store.standing import Standing
 from .rules import Occurrence
+
+MAX_DEVICES = 20
 
 
 @dataclass(slots=True)
@@ -29,6 +32,18 @@ class Case:
     @property
     def is_urgent(self) -> bool:
         return self.project.settings.priorities[self.notification.priority].urgent
+
+    def devices(self) -> list[Device] | None:
+        """For a push, the recipient's latest devices on the channel's providers."""
+        channel = self.notification.channel
+        if self.project.addresses[channel] != DEVICE:
+            return None
+        providers = self.project.settings.channels[channel].providers
+        return [
+            one
+            for one in self.standing.devices_of(self.notification.recipient_id)
+            if one.provider in providers
+        ][:MAX_DEVICES]
 
     def variables(self) -> dict[str, Any]:
         return self.occurrence.variables | recipient_variables(self.profile or {})

@@ -73,10 +73,10 @@ def _recipient(case: Case) -> Verdict | None:
 def _address(case: Case) -> Verdict | None:
     notification = case.notification
     if field := case.project.addresses[notification.channel]:
-        if not notification.address:
+        if not (notification.address or case.devices()):
             return Verdict(State.SUPPRESSED, Reason.NO_ADDRESS, f"the recipient has no {field}")
         countries = case.project.settings.channels[notification.channel].countries
-        if countries is not None and (country := phone_country(notification.address)) not in countries:
+        if countries is not None and (country := phone_country(notification.address or "")) not in countries:
             return Verdict(State.SUPPRESSED, Reason.COUNTRY_NOT_ALLOWED, f"the number is in {country}")
     return None
 

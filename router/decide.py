@@ -7,6 +7,7 @@ import msgspec
 from ..config.compose import compose
 from ..config.jinja import EvaluationError
 from ..config.project import Project
+from ..schema.device import DEVICE, Device
 from ..schema.ids import notification_id
 from ..schema.notification import GO, NO_TERMS, Move, Notification, Standby, Terms, Verdict
 from ..schema.states import Reason, State
@@ -24,6 +25,7 @@ class Decision(Move, gc=False):
 
     check: str | None = None  # the one that gave the verdict
     limits: list[Limit] | None = None
+    devices: list[Device] | None = None  # those that a push is for, once it is admitted
 
 
 def decide(
@@ -62,7 +64,10 @@ def assess(case: Case) -> Decision:
             if verdict := check(case):
                 return _conclude(case, verdict, name)
         name = LIMITS_CHECK
-        return _conclude(case, GO, limits=limits_of(case) if untried else None)
+        decision = _conclude(case, GO)
+        if decision.verdict is GO and not case.notification.terms.device:  # a device's copy has had all this
+            decision.limits, decision.devices = limits_of(case) if untried else None, case.devices()
+        return decision
     except EvaluationError as error:
         return _conclude(case, _rule_error(error), name)
 
@@ -87,8 +92,9 @@ def pin(case: Case) -> None:
         if name and (template := project.templates.find(name, one.channel, locale)):
             one.template_version = template.version
     if profile:
-        field = project.addresses.get(notification.channel)
-        notification.address = profile.get(field) if field else None
+        if (field := project.addresses.get(notification.channel)) and field != DEVICE:
+            address = profile.get(field) or profile.get("attributes", {}).get(field)
+            notification.address = str(address) if address else None
         notification.profile = msgspec.Raw(msgspec.json.encode({"timezone": case.zone} | profile))
 
 
@@ -96,9 +102,7 @@ def _rule_error(error: EvaluationError) -> Verdict:
     return Verdict(State.DEAD, Reason.RULE_ERROR, str(error))
 
 
-def _conclude(
-    case: Case, verdict: Verdict, check: str | None = None, limits: list[Limit] | None = None
-) -> Decision:
+def _conclude(case: Case, verdict: Verdict, check: str | None = None) -> Decision:
     if case.rule and case.occurrence.in_shadow(case.rule):
         if verdict is GO and isinstance(
             failure := rendered(case.notification, case.occurrence, case.project), Verdict
@@ -107,8 +111,8 @@ def _conclude(
         fate = f"{verdict.state} ({verdict.reason})" if verdict.reason else "sent"
         # One reason for them all, so that no replay ever repeats what the old sender has sent.
         detail = f"would be {fate}: {verdict.detail}" if verdict.detail else f"would be {fate}"
-        verdict, limits = Verdict(State.SUPPRESSED, Reason.SHADOW, detail), None
-    return Decision(case.notification, verdict, repin=True, check=check, limits=limits)
+        verdict = Verdict(State.SUPPRESSED, Reason.SHADOW, detail)
+    return Decision(case.notification, verdict, repin=True, check=check)
 
 
 def _plan(match: Match, recipient_id: str, project: Project, standing: Standing, now: float) -> list[Case]:

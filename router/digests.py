@@ -13,7 +13,12 @@ from .rules import key_of
 
 def check_digest(case: Case) -> Verdict | None:
     notification = case.notification
-    if notification.members or notification.failures or notification.event.sealed:
+    if (
+        notification.members
+        or notification.failures
+        or notification.event.sealed
+        or notification.terms.device
+    ):
         return None
     if not (group := _by_preference(case) or _by_rule(case)):
         return None

@@ -9,7 +9,7 @@ from ..schema.errors import summary
 from ..schema.event import Rejected, parse_json
 from ..schema.recipient import Recipient
 from ..schema.states import EventReason
-from ..store.recipients import Choice, save_choices, save_recipients
+from ..store.recipients import save_profiles
 from ..store.runtime import Runtime
 from .arrival import Arrival
 from .decode import Record, record_variables, storable
@@ -20,22 +20,15 @@ async def apply_profiles(
     runtime: Runtime, router: Router, records: list[Record], source: ProfileSource
 ) -> None:
     """Safe to repeat. A bad record goes into the trail as rejected, like a bad event."""
-    switches, origin = switches_of(runtime.project), f"kafka:{source.topic}"
-    recipients, choices, rejected = [], {}, []
+    switches = switches_of(runtime.project)
+    profiles, rejected = [], []
     for record in records:
         try:
-            recipient, enabled = _read(await router.unframed(record), source, switches)
+            profiles.append(_read(await router.unframed(record), source, switches))
         except Rejected as rejection:
             rejected.append(Arrival.rejected(record, rejection))
-            continue
-        recipients.append(recipient)
-        for channel, on in enabled.items():
-            choices[recipient.id, channel] = Choice(
-                recipient.id, "enabled", on, channel, origin=origin, snapshot=True
-            )
     async with runtime.database.transaction() as transaction:
-        await save_recipients(transaction, recipients)
-        await save_choices(transaction, list(choices.values()))
+        await save_profiles(transaction, profiles, f"kafka:{source.topic}")
     if rejected:
         await router.route_arrivals(rejected)
 

@@ -9,10 +9,10 @@ from collections import Counter
 from ..config.settings import Source
 from ..schema.event import Rejected
 from ..schema.ids import event_id
-from ..schema.states import EventOutcome, EventReason, State
+from ..schema.states import EventOutcome, EventReason
 from ..store import inbox, stops, timers, trail
 from ..store.database import Transaction
-from ..store.dispatch import dispatch
+from ..store.dispatch import dispatch, queued_by
 from ..store.isolation import isolating
 from ..store.runtime import Runtime
 from ..telemetry import metrics
@@ -81,8 +81,7 @@ class Router:
             await timers.set_timers(transaction, [timer for routed in results for timer in routed.fan_outs])
         _report(results)
         metrics.REPEATS.labels("inbox").inc(len(arrivals) - len(results))
-        queued = [decision.notification for decision in decisions if decision.verdict.state is State.QUEUED]
-        await dispatch(runtime, queued, replayed=False)
+        await dispatch(runtime, queued_by(decisions), replayed=False)
         # In the inbox but without a token: whoever routed it may have died before publishing.
         await dispatch(runtime, await trail.queued_of_events(runtime.database, entry.repeated), replayed=True)
         await inbox.write_tokens(runtime.redis, entry.done, project.settings.retention.inbox)

@@ -30,3 +30,8 @@ def _storable(moment: datetime) -> datetime:
 Text = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH), AfterValidator(_without_nul)]
 Id = Annotated[Text, BeforeValidator(id_text, json_schema_input_type=Text | int)]
 Moment = Annotated[AwareDatetime, AfterValidator(_storable)]
+
+
+def printable(text: str) -> str:
+    """A provider's id or code, made safe to store and short."""
+    return (text if text.isprintable() else ascii(text))[:200]

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct, field
 
+from .receipt import Effect
 from .states import Outcome, Reason, State
 
 MAX_ENVELOPE_ITEMS = 100
@@ -39,6 +40,15 @@ class Standby(Struct, frozen=True):
     after: float | None  # how long the last step has to be confirmed
 
 
+class OnDevice(Struct, frozen=True):
+    """Makes a notification one device's copy of a push. Sends and retries are the copy's."""
+
+    id: str
+    provider: str
+    parent_id: str  # limits, counts and fallbacks are the parent's
+    generation: int  # the parent's attempt, which a replay moves on
+
+
 class Terms(Struct, frozen=True, omit_defaults=True):
     """What its rule said of a notification when it was made."""
 
@@ -51,6 +61,8 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     standby: Standby | None = None
     digest_template: bool = False  # as a digest it has its rule's template for that
     unlisted: int = 0  # the members of a digest that are only counted
+    device: OnDevice | None = None
+    is_parent: bool = False  # it has been split by device, and only mirrors its copies
 
 
 NO_TERMS = Terms()
@@ -113,6 +125,9 @@ class Call(Struct, omit_defaults=True, gc=False):
     message_id: str | None = None
     detail: str | None = None
     retry_after: float | None = None
+    effect: Effect | None = None  # on the address or the token
+    as_of: float | None = None
+    segments: int | None = None  # of a text message
 
 
 class Move(Struct, gc=False):
@@ -124,3 +139,5 @@ class Move(Struct, gc=False):
     repin: bool = False  # store the notification's address, template, profile and expiry anew
     replay: bool = False
     unchanged: bool = False  # it only waits on, which needs no row of history
+    provider: str | None = None  # for a move that is not a call's
+    copies: "list[Move]" = []  # for the devices, made if this move counts

@@ -21,7 +21,7 @@ def email_address(text: str) -> str:
     return text
 
 
-def _phone(text: str) -> str:
+def phone_number(text: str) -> str:
     try:
         number = phonenumbers.parse(re.sub(r"^'?(00|\+)", "+", text))
     except phonenumbers.NumberParseException:
@@ -68,7 +68,7 @@ class Profile(BaseModel):
 
     name: Text | None = None
     email: Annotated[Text, AfterValidator(email_address)] | None = None
-    phone: Annotated[Text, BeforeValidator(id_text), AfterValidator(_phone)] | None = None
+    phone: Annotated[Text, BeforeValidator(id_text), AfterValidator(phone_number)] | None = None
     locale: Locale | None = None
     timezone: Zone | None = None
     active: bool = True

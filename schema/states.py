@@ -32,7 +32,7 @@ LEGAL_MOVES: dict[State, frozenset[State]] = {
     State.SENT: frozenset({State.DELIVERED, State.BOUNCED, State.FAILED}),
     State.DELIVERED: frozenset({State.BOUNCED}),
     State.BOUNCED: frozenset(),
-    State.FAILED: _REPORTED,
+    State.FAILED: frozenset({State.DELIVERED, State.BOUNCED}),
     State.DEAD: _REPORTED | {State.SCHEDULED, State.QUEUED, State.SUPPRESSED},
     State.UNKNOWN: _REPORTED | {State.FAILED},
     State.SUPPRESSED: _REPORTED | {State.SCHEDULED, State.QUEUED},
@@ -66,6 +66,11 @@ class Reason(StrEnum):
     CHANNEL_NOT_REQUESTED = auto()
     OPTED_OUT = auto()
     NOT_OPTED_IN = auto()
+    UNSUBSCRIBED = auto()
+    REPLIED_STOP = auto()
+    SPAM_REPORTED = auto()
+    ADDRESS_DEAD = auto()
+    DEVICE_GONE = auto()
     SHADOW = auto()
     NO_LONGER_MATCHES = auto()
     # retrying
@@ -76,6 +81,9 @@ class Reason(StrEnum):
     OUTCOME_UNKNOWN = auto()
     # failed
     PROVIDER_REFUSED = auto()
+    UNDELIVERED = auto()
+    # bounced
+    HARD_BOUNCE = auto()
     # dead
     ATTEMPTS_EXHAUSTED = auto()
     RULE_ERROR = auto()

@@ -28,7 +28,12 @@ class Lane(NamedTuple):
 
 
 def lanes_of(project: Project) -> list[Lane]:
-    return [Lane(channel, lane) for channel in project.settings.channels for lane in project.lanes]
+    return [
+        Lane(channel, lane)
+        for channel, settings in project.settings.channels.items()
+        if not settings.external
+        for lane in project.lanes
+    ]
 
 
 def routing_keys(project: Project, lane: Lane) -> list[str]:

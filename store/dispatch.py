@@ -15,12 +15,22 @@ _MEMBER_BYTES = 500
 _ENVELOPE_BYTES = 256 * 1024  # an envelope is closed past this, which bounds a worker's memory
 
 
+def queued_by(moves: Iterable[Move]) -> list[Notification]:
+    return [
+        one.notification
+        for move in moves
+        if move.verdict.state is State.QUEUED
+        for one in move.copies or [move]
+    ]
+
+
 async def dispatch(runtime: Runtime, notifications: Iterable[Notification], *, replayed: bool) -> None:
     """Return once RabbitMQ has confirmed them all. `replayed` says that a copy may have gone before."""
     project = runtime.project
     groups: dict[tuple[str, str], list[Notification]] = {}
     for notification in notifications:
-        groups.setdefault((notification.priority, notification.channel), []).append(notification)
+        if not notification.terms.is_parent:
+            groups.setdefault((notification.priority, notification.channel), []).append(notification)
     if not groups:
         return
     epoch = (await runtime.ledger.read()).epoch

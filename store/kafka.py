@@ -17,7 +17,6 @@ from aiokafka.errors import (
 )
 
 from ..config.environment import Environment
-from ..schema.errors import PostbellError
 from ..schema.event import MAX_EVENT_BYTES
 from ..telemetry.logs import log
 from .outage import Unreachable, close_quietly, reaching
@@ -131,7 +130,7 @@ class Kafka:
                     try:
                         confirms.append(await producer.send(topic, value, key, headers=list(headers)))
                     except UnknownTopicOrPartitionError:
-                        raise PostbellError(f"Kafka has no topic {topic}") from None
+                        raise Unreachable("Kafka", f"it has no topic {topic}") from None
                 await asyncio.gather(*confirms)
         except Unreachable:
             if producer is self._producer:

@@ -54,6 +54,9 @@ class Keyring:
         except InvalidTag:
             raise Unsealable("the encrypted content was changed") from None
 
+    def is_current(self, token: str) -> bool:
+        return token.startswith(f"{self._current}.")
+
     def fingerprints(self, content: bytes) -> Iterator[str]:
         """One for each key, the current first. Keyed, or a six-digit code could be found by trying."""
         for key in self._hash_keys:

@@ -28,6 +28,16 @@ async def save_recipients(sql: Sql, recipients: Iterable[Recipient], *, replace:
         await sql.rows(_SQL["save"], recipients=[rows[key] for key in sorted(rows)], merge=not replace)
 
 
+async def save_profiles(sql: Sql, profiles: list[tuple[Recipient, dict[str, bool]]], origin: str) -> None:
+    """Recipients with their channel switches, as another system has them."""
+    await save_recipients(sql, (recipient for recipient, _ in profiles))
+    switches = {(one.id, channel): on for one, enabled in profiles for channel, on in enabled.items()}
+    await save_choices(
+        sql,
+        [Choice(key[0], "enabled", on, key[1], origin=origin, snapshot=True) for key, on in switches.items()],
+    )
+
+
 async def load_recipient(sql: Sql, recipient_id: str) -> dict[str, Any] | None:
     return next(iter(await sql.dicts(_SQL["load"], id=recipient_id)), None)
 

@@ -17,7 +17,8 @@ from .ledger import Ledger
 from .migrations import make_partitions
 from .outage import Patience
 from .redis import Redis
-from .trail import save_templates
+from .suppressions import AddressKey, load_address_key
+from .trail import save_sinks, save_templates
 
 
 class Runtime:
@@ -41,6 +42,11 @@ class Runtime:
         self.ledger = Ledger(self.redis)
         self.breakers = Breakers(self.redis)
         self._prepared: tuple[Project, float] | None = None
+        self._address_key: AddressKey | None = None
+
+    async def address_key(self) -> AddressKey:
+        self._address_key = self._address_key or await load_address_key(self.database, self.keyring)
+        return self._address_key
 
     async def prepare(self, project: Project) -> None:
         """Store the partitions and templates that new rows will name. No role relies on another for this."""
@@ -48,6 +54,7 @@ class Runtime:
         if self._prepared != (project, now // DAY):
             await make_partitions(self.database, now)
             await save_templates(self.database, project.templates)
+            await save_sinks(self.database, project.settings.status)
             self._prepared = (project, now // DAY)
 
     async def __aenter__(self) -> Self:

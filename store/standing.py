@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..schema.device import Device
 from ..schema.notification import Notification, Verdict
 from ..schema.preferences import Preference, Setting, choice_for
 from ..schema.states import UNFINISHED, Reason, State
@@ -24,6 +25,7 @@ class Standing(Struct, dict=True):
     profiles: dict[str, dict[str, Any]] = {}
     inactive: set[str] = set()
     preferences: list[Preference] = []
+    devices: list[Device] = []  # the live ones, the latest first
     stops: list[Stop] = []
     progress: dict[str, Progress] = {}  # of the steps before fallbacks
 
@@ -31,6 +33,9 @@ class Standing(Struct, dict=True):
         self._preferences: dict[str, list[Preference]] = {}
         for preference in self.preferences:
             self._preferences.setdefault(preference.recipient_id, []).append(preference)
+        self._devices: dict[str, list[Device]] = {}
+        for device in self.devices:
+            self._devices.setdefault(device.recipient_id, []).append(device)
         self._stops: dict[str, list[Stop]] = {}
         self.add_stops(self.stops)
 
@@ -64,7 +69,14 @@ class Standing(Struct, dict=True):
         stop = next(filter(None, found), None) if effect == "pause" or all(found) else None
         return stop.verdict(notification) if stop else None
 
+    def devices_of(self, recipient_id: str) -> list[Device]:
+        return self._devices.get(recipient_id, [])
+
     def refusal(self, notification: Notification) -> Verdict | None:
+        if (own := notification.terms.device) and all(
+            one.id != own.id for one in self.devices_of(notification.recipient_id)
+        ):
+            return Verdict(State.SUPPRESSED, Reason.DEVICE_GONE)
         if notification.members:
             refusals = [self.refusal(one) for one in notification.members]
             return refusals[0] if all(refusals) else None
@@ -114,12 +126,20 @@ def stop_keys(notification: Notification) -> Iterator[str]:
 async def look(sql: Sql, notifications: Iterable[Notification], *, profiles: bool = False) -> Standing:
     notifications = list(notifications)
     keys = (key for one in notifications for key in stop_keys(one))
-    return await look_up(sql, (one.recipient_id for one in notifications), keys, profiles=profiles)
+    devices = any(one.terms.device for one in notifications)
+    return await look_up(
+        sql, (one.recipient_id for one in notifications), keys, profiles=profiles, devices=devices
+    )
 
 
 async def look_up(
-    sql: Sql, recipients: Iterable[str], keys: Iterable[str], *, profiles: bool = False
+    sql: Sql, recipients: Iterable[str], keys: Iterable[str], *, profiles: bool = False, devices: bool = False
 ) -> Standing:
     return await sql.decode(
-        Standing, _SQL["look"], recipients=list(set(recipients)), keys=["", *set(keys)], profiles=profiles
+        Standing,
+        _SQL["look"],
+        recipients=list(set(recipients)),
+        keys=["", *set(keys)],
+        profiles=profiles,
+        devices=devices or profiles,
     )

@@ -57,7 +57,9 @@ async def wake_unpaused(sql: Sql, limit: int) -> int:
     return woken
 
 
-async def adopt_orphans(sql: Sql, age: float, backlogged: list[str], limit: int) -> int:
+async def adopt_orphans(sql: Sql, age: float, backlogged: list[str], external: list[str], limit: int) -> int:
     """`backlogged` are the routing keys whose queues still hold messages."""
-    adopted: int = await sql.value(_SQL["adopt_orphans"], age=age, backlogged=backlogged, limit=limit)
+    adopted: int = await sql.value(
+        _SQL["adopt_orphans"], age=age, backlogged=backlogged, external=external, limit=limit
+    )
     return adopted

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from ..config.message import MessageTemplate, TemplateSource
+from ..config.settings import StatusSink
 from ..schema.notification import NO_TERMS, Move, Notification, Origin
 from ..schema.states import EventOutcome, EventReason, Reason, State
 from ..telemetry import metrics
@@ -72,6 +73,7 @@ async def take_unmatched(sql: Sql, ids: Collection[str]) -> dict[str, float]:
 
 async def write_notifications(sql: Sql, moves: Sequence[Move]) -> None:
     """Each move gives a new notification its first state."""
+    moves = [*moves, *(copy for move in moves for copy in move.copies)]
     rows = [
         {
             "id": (notification := move.notification).id,
@@ -91,7 +93,7 @@ async def write_notifications(sql: Sql, moves: Sequence[Move]) -> None:
 
 
 def count_moves(moves: Iterable[Move]) -> None:
-    moves = (move for move in moves if not move.unchanged)
+    moves = (move for move in moves if not (move.unchanged or move.notification.terms.device))
     kinds = Counter(
         (move.notification.priority, move.notification.channel, move.verdict.state, move.verdict.reason or "")
         for move in moves
@@ -123,7 +125,9 @@ def verdict_fields(move: Move) -> dict[str, object]:
     return {name: getattr(verdict, name) for name in verdict.__struct_fields__}
 
 
-async def load(sql: Sql, ids: Collection[str]) -> list[Stored]:
+async def load(sql: Sql, ids: Collection[str], *, lock: bool = False) -> list[Stored]:
+    if lock and ids:
+        await sql.rows(_SQL["lock"], ids=uuids(ids))
     return await sql.decode(list[Stored], _SQL["load"], ids=uuids(ids)) if ids else []
 
 
@@ -131,6 +135,12 @@ async def queued_of_events(sql: Sql, events: Collection[str]) -> list[Notificati
     if not events:
         return []
     rows = await sql.rows(_SQL["queued_of_events"], events=uuids(events), first=min(events), last=max(events))
+    return [stored.notification for stored in await load(sql, [row[0] for row in rows])]
+
+
+async def still_queued(sql: Sql, ids: Collection[str]) -> list[Notification]:
+    """Those of the notifications, and of their devices' copies, that are queued."""
+    rows = await sql.rows(_SQL["still_queued"], ids=uuids(ids)) if ids else []
     return [stored.notification for stored in await load(sql, [row[0] for row in rows])]
 
 
@@ -153,6 +163,13 @@ async def progress(sql: Sql, ids: Iterable[str], *, lock: bool = False) -> dict[
 async def purge_sealed(sql: Sql, limit: int) -> int:
     purged: int = await sql.value(_SQL["purge_sealed"], limit=limit)
     return purged
+
+
+async def save_sinks(sql: Sql, sinks: Iterable[StatusSink], *, drop_others: bool = False) -> None:
+    states = {sink.name: sink.states for sink in sinks}
+    await sql.rows(_SQL["save_sinks"], sinks=states)
+    if drop_others:
+        await sql.rows(_SQL["drop_other_sinks"], sinks=states)
 
 
 async def save_templates(sql: Sql, templates: Iterable[MessageTemplate]) -> None:

@@ -1,20 +1,22 @@
 """The one place where a notification changes state. History and timers change in the same statement."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 
-from ..schema.notification import Move
-from ..schema.states import LEGAL_MOVES, UNFINISHED
-from . import digests
+from ..schema.notification import Move, Verdict
+from ..schema.states import LEGAL_MOVES, UNFINISHED, Reason, State
+from . import digests, trail
 from .database import Sql, queries, uuids
 from .trail import count_moves, pins, verdict_fields
 
 _SQL = queries("transitions")
 _LEGAL = "{" + ",".join(f"{old}>{new}" for old, allowed in LEGAL_MOVES.items() for new in allowed) + "}"
+_RANKING = "{delivered,sent,queued,retrying,scheduled,unknown,dead,expired,failed,bounced,cancelled}"
 _UNFINISHED = "{" + ",".join(UNFINISHED) + "}"
 
 
-async def transition(sql: Sql, moves: Iterable[Move]) -> list[Move]:
+async def transition(sql: Sql, moves: Sequence[Move]) -> list[Move]:
     """Make the moves, in order for any one notification, and return those that counted."""
+    parents = {device.parent_id for move in moves if (device := move.notification.terms.device)}
     counted: list[Move] = []
     while moves:
         batch: dict[str, Move] = {}
@@ -34,8 +36,24 @@ async def transition(sql: Sql, moves: Iterable[Move]) -> list[Move]:
             )
             counted += [batch[key] for key in moved]
     await digests.join(sql, counted)
+    await trail.write_notifications(sql, [copy for move in counted for copy in move.copies])
     count_moves(counted)
+    await mirror_copies(sql, parents)  # even for moves that did not count: a crash may have come between
     return counted
+
+
+async def mirror_copies(sql: Sql, parents: Collection[str]) -> None:
+    """Give each push the state of the device that got furthest."""
+    if not parents:
+        return
+    # The lock comes first, so that of two transactions with a device each, the second sees the first's.
+    stored = {one.notification.id: one.notification for one in await trail.load(sql, parents, lock=True)}
+    rows = await sql.rows(_SQL["best_copies"], ids=uuids(parents), ranking=_RANKING)
+    moves = [
+        Move(stored[key], Verdict(State(state), reason and Reason(reason), detail), provider=provider)
+        for key, state, reason, detail, provider in rows
+    ]
+    await transition(sql, moves)
 
 
 def _row(move: Move) -> dict[str, object]:
@@ -50,7 +68,12 @@ def _row(move: Move) -> dict[str, object]:
             seconds=call.seconds,
             message_id=call.message_id,
             call_detail=call.detail,
+            segments=call.segments,
         )
+    if move.provider:
+        row["provider"] = move.provider
+    if device := notification.terms.device:
+        row["parent_id"] = device.parent_id
     if move.repin:
         row["pins"] = pins(notification)
     if move.replay:

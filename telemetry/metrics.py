@@ -31,3 +31,5 @@ BREAKER_OPEN = Gauge("postbell_breaker_open", "1 while a provider's breaker is o
 SERVER_UP = Gauge("postbell_server_up", "1 while this process can reach a server.", ["server"])
 CONFIG_STALE = Gauge("postbell_config_stale", "1 while the files on disk could not be loaded.")
 REQUESTS = Counter("postbell_api_requests", "HTTP requests.", ["operation", "status"])
+RECEIPTS = Counter("postbell_receipts", "Reports from providers.", ["provider", "status"])
+TOKENS_ENDED = Counter("postbell_tokens_ended", "Push tokens retired or disabled.", ["provider", "state"])

@@ -236,12 +236,14 @@ class Shop:
             runtime.stopping.set()
         await asyncio.wait_for(asyncio.gather(*(task for _, task in running)), 30)
 
-    async def serve_api(self, *scopes):
+    async def serve_api(self, *scopes, port=None):
         """Start the API here, and return a client with a key of these scopes, or of all."""
-        port = free_port()
+        port = port or free_port()
         await self.start(Roles(api=("127.0.0.1", port)))
         self.api_url = f"http://127.0.0.1:{port}"
-        self.api_key = await create_key(self.runtime.database, f"key-{port}", scopes or list(SCOPES))
+        self.api_key = await create_key(
+            self.runtime.database, f"key-{len(self._clients)}", scopes or list(SCOPES)
+        )
         client = Client(self.api_url, self.api_key)
         self._clients.append(client)
         await eventually(lambda: client.answers("/openapi.json"))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -23,10 +24,10 @@ TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 SEND = "POST /api/notifications"
 
 
-async def test_no_route_is_open_but_health(shop):
+async def test_no_route_is_open_but_health_and_what_is_signed_is_refused_unsigned(shop):
     await shop.serve_api()
     routes = [
-        (route.method, route.resource.canonical.replace("{id}", "1").replace("{topic}", "t"))
+        (route.method, re.sub(r"{\w+}", "sendgrid", route.resource.canonical))
         for route in create_app(shop.runtime).router.routes()
     ]
     assert len(routes) > 10

@@ -1,5 +1,7 @@
 """A bad configuration names file, key and cause. Templates fill in whole or not at all."""
 
+import json
+
 import pytest
 
 from postbell.cli.session import load
@@ -17,6 +19,8 @@ SECRET = "SG.very-secret-key"
 def edit(tmp_path, monkeypatch):
     """Change one file of the starter project, and load it."""
     write_starter(tmp_path)
+    config = tmp_path / "postbell.yaml"
+    config.write_text(config.read_text().replace("webhook_key:", "# webhook_key:"))
     for name in ("SENDGRID_URL", "TWILIO_URL", "CHAT_URL"):
         monkeypatch.setenv(name, "http://127.0.0.1:1")
     for name in ("SENDGRID_API_KEY", "TWILIO_AUTH_TOKEN"):
@@ -28,7 +32,7 @@ def edit(tmp_path, monkeypatch):
         assert old in text
         (tmp_path / file).write_text(text.replace(old, new, 1))
         project = load(tmp_path / "postbell.yaml")
-        project.require_providers(project.settings.providers)
+        project.require_providers(["sendgrid", "twilio"])
         return project
 
     return edit
@@ -58,7 +62,7 @@ def edit(tmp_path, monkeypatch):
         ("priority: critical", "priority: top", "there is no priority 'top'"),
         ("kind: twilio", "kind: twillio", "providers.twilio.kind: there is no kind 'twillio'"),
         ("providers: [twilio]", "providers: [twilio, sendgrid]", "do not send to the same kind of address"),
-        ("name: sale", "name: login-code", "rules[4]: login-code is given twice"),
+        ("name: sale", "name: login-code", "rules[5]: login-code is given twice"),
         ("data.total >= 1000", "data.total >=", "rules[3].when: unexpected"),
         ("\"'finance'\"", "finance", "rules[3].to: finance is not a variable here"),
         ("channels: [chat]", "channels: [sms]", "no sms section in templates/invoice_overdue.en.yaml"),
@@ -67,6 +71,7 @@ def edit(tmp_path, monkeypatch):
         ("${SENDGRID_API_KEY}", f"{SECRET}: x: y", "not valid YAML"),
         ("${SENDGRID_URL}", "${SENDGRID_API_KEY}", "providers.sendgrid.base_url: should be a valid URL"),
         ("api_key:", "apikey:", "providers.sendgrid.apikey: unknown key; did you mean api_key?"),
+        ("public_url:", "# public_url:", "marketing email has an unsubscribe link, which needs public_url"),
         ("[US, GB]", "[US, UK]", "channels.sms.countries[1]: should be a two-letter country code"),
     ],
 )
@@ -92,6 +97,12 @@ def test_a_bad_template_is_found_when_loading(edit, old, new, expected):
     with pytest.raises(ConfigError, match=r"sale\.en\.yaml") as raised:
         edit(old, new, "templates/sale.en.yaml")
     assert expected in str(raised.value)
+
+
+def test_an_empty_configuration_is_refused(tmp_path):
+    (tmp_path / "postbell.yaml").write_text("# nothing\n")
+    with pytest.raises(ConfigError, match="the file is empty"):
+        load(tmp_path / "postbell.yaml")
 
 
 def test_yaml_guesses_no_types(edit):
@@ -123,6 +134,17 @@ def test_each_channel_falls_back_to_its_nearest_locale(edit):
         for locale in ("de-AT", "de-CH", None)
     }
     assert list(found.values()) == ["de", "de", "en", "de-AT", "en", "en"]
+
+
+def test_a_structured_part_gives_json_and_a_lone_expression_keeps_its_type(edit):
+    part = (
+        'chat: {json: {n: "{{data.n}}", two: "{{data.n}} {{data.n}}", o: "{{ data.o }}", l: [1, "1", null]}}'
+    )
+    template = edit("", part, "templates/new.yaml").templates.find("new", "chat")
+    filled = template.render({"data": {"n": 7, "o": {"a": '"'}}})["json"]
+    assert json.loads(filled) == {"n": 7, "two": "7 7", "o": {"a": '"'}, "l": [1, "1", None]}
+    with pytest.raises(MissingVariable):
+        template.render({"data": {"n": 7}})
 
 
 def render(data, **parts):

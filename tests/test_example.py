@@ -26,7 +26,7 @@ async def test_example_project_runs_as_it_stands(shop, sandbox, project):
         "POSTBELL_REDIS_URL": f"{redis}?db={1 + (project == 'starter')}",
     }
 
-    assert "5 rules" in await shop.cli("check")
+    assert "is good" in await shop.cli("check")
     await shop.cli("migrate")
     assert "Imported 4 recipients" in await shop.cli("recipients", "import", home / "recipients.csv")
     await shop.cli("send", home / "events.jsonl")

@@ -34,6 +34,7 @@ async def test_every_way_of_saving_a_file_reads_the_same(shop):
         CLEAN.replace("\n", "\r"),
         "Customers, January\n\n" + CLEAN.replace("\n", "\n\n,,,,,\n"),
         CLEAN + CLEAN,
+        CLEAN.replace("\n7,", "\n7.0,"),
         "sep=;\nUser ID;Name;E-Mail;Phone Number;Locale;Time Zone;\n"
         " 7 ;Müller, Jörg; j@example.com ;001 (202) 555-0112;DE_at;europe/vienna;\n",
         "id\tname\temail\tphone\tlocale\ttimezone\n"
@@ -71,6 +72,7 @@ async def test_a_file_that_cannot_be_read_safely_says_why(shop):
         ("id,email,E-Mail\n", "two columns mean email"),
         ('id,name\n1,"Ann\n2,Bob\n', "line 2: its quotes do not pair up"),
         (CLEAN + "Exported in January\n", "line 3: one cell under 6 headings"),
+        ("id,name\n1.23457E+15,Ann\n", "a spreadsheet has rounded it"),
         ("id,unsubscribed\n1,yes\n", "give consent as true or false"),
         ('{"id": 1, "plan": "a\\u0000"}', "NUL"),
     ):

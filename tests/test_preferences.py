@@ -53,8 +53,8 @@ def test_the_most_specific_choice_wins_over_the_rules_default(terms, choices, re
 
 
 async def test_two_channels_turned_off_in_two_requests_are_both_off_for_the_next_event(shop):
-    shop.configure(channels={"push": {"providers": ["team_chat"]}})
-    shop.template("both", email={"subject": "s", "text": "t"}, push={"text": "t"})
+    shop.configure(channels={"push": {"providers": ["fcm"]}})
+    shop.template("both", email={"subject": "s", "text": "t"}, push={"body": "t"})
     shop.add_rule("both", "note", channels=["email", "push"], template="both")
     api = await shop.serve_api()
     await shop.start()

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from postbell.delivery.call import make_call
 from postbell.delivery.providers import PROVIDERS
-from postbell.delivery.sender import make_call
 from postbell.schema.states import Outcome
 
 from .harness import free_port

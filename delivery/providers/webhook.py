@@ -58,19 +58,21 @@ class Webhook(HttpProvider[WebhookSettings]):
 
     async def send(self, message: Message) -> None:
         notification = message.notification
-        body = msgspec.json.encode(
-            {
-                "notification_id": notification.id,
-                "event_type": notification.event.type,
-                "correlation_id": notification.event.correlation_id,
-                "recipient_id": notification.recipient_id,
-                **message.parts,
-            }
-        )
+        facts = {
+            "notification_id": notification.id,
+            "event_type": notification.event.type,
+            "correlation_id": notification.event.correlation_id,
+            "recipient_id": notification.recipient_id,
+        }
+        body = message.structured("json", object) if "json" in message.parts else facts | message.parts
+        # The id is the same on every attempt, so that receivers can drop repeats.
+        await self.post_signed(notification.id, msgspec.json.encode(body))
+
+    async def post_signed(self, message_id: str, body: bytes) -> None:
         timestamp = str(int(time.time()))
-        signature = hmac.digest(self._key, f"{notification.id}.{timestamp}.".encode() + body, "sha256")
+        signature = hmac.digest(self._key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
         headers = self._headers | {
-            "webhook-id": notification.id,  # the same on every attempt, so receivers can drop repeats
+            "webhook-id": message_id,
             "webhook-timestamp": timestamp,
             "webhook-signature": f"v1,{b64encode(signature).decode()}",
         }

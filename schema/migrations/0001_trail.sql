@@ -55,6 +55,36 @@ CREATE TABLE postbell.subscriptions (
     PRIMARY KEY (topic, recipient_id)
 );
 
+CREATE TABLE postbell.devices (
+    id            text COLLATE "C" PRIMARY KEY,  -- a hash of the token
+    recipient_id  text COLLATE "C" NOT NULL,
+    provider      text NOT NULL,
+    token         text NOT NULL,
+    app_version   text,
+    registered_at timestamptz NOT NULL,
+    state         text NOT NULL DEFAULT 'live' CHECK (state IN ('live', 'disabled', 'retired')),
+    reason        text,
+    ended_at      timestamptz
+);
+CREATE INDEX ON postbell.devices (recipient_id);
+CREATE INDEX ON postbell.devices (registered_at) WHERE state <> 'retired';
+
+-- Append-only. For an address and a kind, the latest row is the one in force.
+CREATE TABLE postbell.suppressions (
+    address_hash    text COLLATE "C" NOT NULL,
+    kind            text NOT NULL,
+    changed_at      timestamptz NOT NULL,
+    active          boolean NOT NULL,
+    origin          text NOT NULL,
+    notification_id uuid,
+    PRIMARY KEY (address_hash, kind, changed_at, active)
+);
+
+CREATE TABLE postbell.sealed_keys (name text PRIMARY KEY, sealed text NOT NULL);
+
+-- Those who are told of changes of state.
+CREATE TABLE postbell.status_sinks (name text PRIMARY KEY, states text[] NOT NULL);
+
 -- Partitioned by hash, not by day: an identity must be unique across days.
 CREATE TABLE postbell.inbox (
     identity    uuid PRIMARY KEY,
@@ -145,11 +175,13 @@ CREATE TABLE postbell.notifications (
     cancel_key       text COLLATE "C",
     fallback_id      uuid,
     digest_id        uuid,
+    parent_id        uuid,  -- of one device's copy of a push
     members          json
 ) PARTITION BY RANGE (id);
 CREATE INDEX ON postbell.notifications (event_id);
 CREATE INDEX ON postbell.notifications (recipient_id);
 CREATE INDEX ON postbell.notifications (cancel_key) WHERE cancel_key IS NOT NULL;
+CREATE INDEX ON postbell.notifications (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX ON postbell.notifications (digest_id) WHERE digest_id IS NOT NULL;
 CREATE INDEX ON postbell.notifications (channel, priority, updated_at) WHERE state = 'queued';
 CREATE INDEX ON postbell.notifications (id) WHERE state IN ('scheduled', 'retrying');
@@ -175,8 +207,11 @@ CREATE TABLE postbell.history (
     outcome         text,
     provider        text,
     message_id      text,
+    segments        integer,
+    parent_id       uuid,
     UNIQUE (notification_id, attempt, outcome)
 ) PARTITION BY RANGE (notification_id);
+CREATE INDEX ON postbell.history (parent_id) WHERE parent_id IS NOT NULL;
 
 CREATE TABLE postbell.receipts (
     notification_id uuid NOT NULL,
@@ -201,6 +236,15 @@ CREATE TABLE postbell.timers (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX ON postbell.timers (tier, due_at);
 CREATE INDEX ON postbell.timers (stop_id) WHERE stop_id IS NOT NULL;
+
+CREATE FUNCTION postbell.status_timers(id uuid, attempt integer, state text, reason text)
+RETURNS TABLE (kind text, key text, tier text, due_at timestamptz, cursor text)
+LANGUAGE sql STABLE PARALLEL SAFE
+BEGIN ATOMIC
+    SELECT 'status', concat_ws(' ', name, id, attempt, state), 'status.' || name, now(),
+           json_build_object('notification_id', id, 'state', state, 'reason', reason, 'at', now())::text
+    FROM postbell.status_sinks WHERE state = ANY(states);
+END;
 
 -- A stop covers what its scope and key name, narrowed by whichever other columns are set.
 CREATE TABLE postbell.stops (

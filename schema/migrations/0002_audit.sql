@@ -24,18 +24,32 @@ SELECT n.id AS notification_id, n.event_id, e.source_id AS event_source_id, e.so
        n.delivered_at, e.traceparent
 FROM postbell.notifications n
 LEFT JOIN postbell.events e ON e.id = n.event_id
-LEFT JOIN postbell.templates t ON t.version = n.template_version;
+LEFT JOIN postbell.templates t ON t.version = n.template_version
+WHERE n.parent_id IS NULL;
 
+CREATE VIEW audit.pushes AS
+SELECT id AS push_id, parent_id AS notification_id, terms->'device'->>'id' AS device_id,
+       terms->'device'->>'provider' AS provider, state AS delivery_state, reason, detail, created_at, sent_at
+FROM postbell.notifications
+WHERE parent_id IS NOT NULL;
+
+-- Two branches, so that each can use its index.
 CREATE VIEW audit.attempts AS
-SELECT notification_id, attempt, provider, outcome, detail, message_id AS provider_message_id,
-       at AS called_at, seconds
-FROM postbell.history
+SELECT notification_id, push_id, attempt, provider, outcome, detail, message_id AS provider_message_id,
+       at AS called_at, seconds, segments
+FROM (
+    SELECT notification_id, NULL::uuid AS push_id, attempt, provider, outcome, detail, message_id, at, seconds, segments
+    FROM postbell.history WHERE parent_id IS NULL
+    UNION ALL
+    SELECT parent_id, notification_id, attempt, provider, outcome, detail, message_id, at, seconds, segments
+    FROM postbell.history WHERE parent_id IS NOT NULL
+) calls
 WHERE outcome IS NOT NULL;
 
 CREATE VIEW audit.changes AS
 SELECT notification_id, at AS changed_at, state AS delivery_state, reason, detail, due_at
 FROM postbell.history
-WHERE state IS NOT NULL;
+WHERE state IS NOT NULL AND parent_id IS NULL;
 
 CREATE VIEW audit.receipts AS
 SELECT notification_id, provider, receipt_id, status, detail, reported_at, received_at
@@ -46,6 +60,13 @@ SELECT recipient_id, setting, nullif(channel, '') AS channel, nullif(category, '
        nullif(type, '') AS event_type, value #>> '{}' AS value,
        CASE WHEN setting = 'enabled' THEN value::boolean END AS enabled, changed_at, origin, recorded_at
 FROM postbell.consent;
+
+CREATE VIEW audit.devices AS
+SELECT id AS device_id, recipient_id, provider, app_version, state, reason, registered_at, ended_at
+FROM postbell.devices;
+
+CREATE VIEW audit.suppressions AS
+SELECT address_hash, kind, active, changed_at, origin, notification_id FROM postbell.suppressions;
 
 CREATE VIEW audit.stops AS
 SELECT id AS stop_id, effect, scope, nullif(key, '') AS key, rule, source, channel, event_type, since, until,

@@ -1,9 +1,10 @@
 -- name: missed
 -- A page of the notifications that a replay selects, and whether any call for each may have gone through.
-SELECT n.id::text, EXISTS (SELECT FROM postbell.history WHERE notification_id = n.id AND outcome = 'unknown')
+SELECT n.id::text, EXISTS (SELECT FROM audit.attempts WHERE notification_id = n.id AND outcome = 'unknown')
 FROM postbell.notifications n,
      LATERAL (SELECT * FROM postbell.events WHERE id = n.event_id LIMIT 1) e
 WHERE n.id > %(after)s::uuid AND n.id >= postbell.first_id_at(coalesce(%(since)s::timestamptz, 'epoch'))
+  AND n.parent_id IS NULL
   AND (n.state IN ('dead', 'expired') OR n.state = 'suppressed' AND n.reason = %(suppressed_for)s)
   AND (%(rule)s::text IS NULL OR n.rule = %(rule)s)
   AND (%(channel)s::text IS NULL OR n.channel = %(channel)s)

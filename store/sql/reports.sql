@@ -22,8 +22,16 @@ SELECT * FROM audit.notifications WHERE notification_id = ANY(ARRAY(
 ORDER BY rule, recipient_id, created_at, channel;
 
 -- name: history
-SELECT notification_id, at, attempt, state, reason, detail, due_at, outcome, provider, message_id
-FROM postbell.history WHERE notification_id = ANY(%(ids)s::uuid[]) ORDER BY at, attempt;
+-- A push's steps are those of its devices too.
+SELECT coalesce(parent_id, notification_id) AS notification_id, at, attempt, state, reason, detail, due_at, outcome,
+       provider, message_id, NULL AS receipt,
+       (SELECT left(terms->'device'->>'id', 8) FROM postbell.notifications
+        WHERE h.parent_id IS NOT NULL AND id = h.notification_id) AS device
+FROM postbell.history h WHERE notification_id = ANY(%(ids)s::uuid[]) OR parent_id = ANY(%(ids)s::uuid[])
+UNION ALL
+SELECT notification_id, received_at, NULL, NULL, NULL, detail, NULL, NULL, provider, NULL, status, NULL
+FROM postbell.receipts WHERE notification_id = ANY(%(ids)s::uuid[])
+ORDER BY at, receipt, attempt;
 
 -- name: consent
 SELECT * FROM (SELECT * FROM audit.consent WHERE recipient_id = %(recipient)s ORDER BY changed_at DESC LIMIT %(limit)s) latest
@@ -40,7 +48,7 @@ SELECT channel, priority, state, reason, count(*) FROM (
     UNION ALL
     SELECT * FROM postbell.notifications
     WHERE id < postbell.first_id_at(to_timestamp(%(since)s)) AND (state = 'queued' OR state IN ('scheduled', 'retrying'))
-) n GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4;
+) n WHERE parent_id IS NULL GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4;
 
 -- name: oldest_queued
 SELECT r.channel, r.priority, date_part('epoch', now() - oldest.updated_at)

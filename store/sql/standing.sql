@@ -9,6 +9,10 @@ SELECT json_build_object(
         FROM postbell.recipients WHERE %(profiles)s AND id = ANY((SELECT ids FROM wanted)::text[])),
     'inactive', ARRAY(
         SELECT id FROM postbell.recipients WHERE NOT active AND id = ANY((SELECT ids FROM wanted)::text[])),
+    'devices', ARRAY(
+        SELECT json_build_object('id', id, 'recipient_id', recipient_id, 'provider', provider, 'token', token)
+        FROM postbell.devices WHERE %(devices)s AND state = 'live' AND recipient_id = ANY((SELECT ids FROM wanted)::text[])
+        ORDER BY registered_at DESC),
     'preferences', ARRAY(
         SELECT postbell.preference_as_json(p) FROM postbell.preferences p
         WHERE value IS NOT NULL AND recipient_id = ANY((SELECT ids FROM wanted)::text[])),

@@ -44,12 +44,14 @@ SELECT count(*) FROM woken;
 
 -- name: adopt_orphans
 -- Unfinished notifications that have no timer and, if queued, whose queue is empty.
+-- An external channel's queue cannot be seen, so its notifications are left until they expire.
 WITH adopted AS (
     INSERT INTO postbell.timers (kind, key, attempt, tier, due_at)
     SELECT 'send', id, attempt, priority, now() FROM postbell.notifications n
     WHERE updated_at < now() - make_interval(secs => %(age)s)
       AND (state IN ('scheduled', 'retrying') OR state = 'queued'
-           AND channel || '.' || priority NOT IN (SELECT json_array_elements_text(%(backlogged)s)))
+           AND channel || '.' || priority NOT IN (SELECT json_array_elements_text(%(backlogged)s))
+           AND (expires_at < now() OR channel NOT IN (SELECT json_array_elements_text(%(external)s))))
       AND reason IS DISTINCT FROM 'awaiting_digest'
       AND NOT EXISTS (SELECT FROM postbell.timers t WHERE kind = 'send' AND key = n.id::text)
     LIMIT %(limit)s

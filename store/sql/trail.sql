@@ -40,13 +40,18 @@ WITH new AS (
     INSERT INTO postbell.timers (kind, key, attempt, tier, due_at, stop_id)
     SELECT 'send', id, 1, priority, to_timestamp(due_at), stop_id FROM new
     WHERE due_at IS NOT NULL AND digest_key IS NULL
+), announced AS (
+    INSERT INTO postbell.timers (kind, key, tier, due_at, cursor)
+    SELECT t.* FROM new, postbell.status_timers(id, 1, state, reason) t WHERE terms->'device' IS NULL
 )
 INSERT INTO postbell.notifications (
     id, event_id, created_at, updated_at, expires_at, planned_at, released_at, rule, recipient_id, channel,
-    priority, state, reason, detail, template_version, address, profile, terms, cancel_key, fallback_id, members)
+    priority, state, reason, detail, template_version, address, profile, terms, cancel_key, fallback_id, members,
+    parent_id)
 SELECT id, event_id, now(), now(), to_timestamp(expires_at), to_timestamp(planned_at),
        CASE WHEN state = 'queued' THEN now() END, rule, recipient_id, channel, priority, state, reason, detail,
-       template_version, address, profile, terms, terms->>'cancel_key', fallback_id, members
+       template_version, address, profile, terms, terms->>'cancel_key', fallback_id, members,
+       (terms->'device'->>'parent_id')::uuid
 FROM new;
 
 -- name: load
@@ -77,13 +82,18 @@ WHERE event_id = ANY(%(events)s::uuid[]) AND state = 'queued'
   AND id BETWEEN (left(%(first)s, 14) || '0000-0000-000000000000')::uuid
              AND (left(%(last)s, 14) || 'ffff-ffff-ffffffffffff')::uuid;
 
+-- name: still_queued
+SELECT id::text FROM postbell.notifications WHERE state = 'queued' AND id = ANY(%(ids)s::uuid[])
+UNION ALL
+SELECT id::text FROM postbell.notifications WHERE state = 'queued' AND parent_id = ANY(%(ids)s::uuid[]);
+
 -- name: progress
 SELECT coalesce(json_object_agg(id, json_build_array(
     state, reason, attempt, date_part('epoch', released_at), date_part('epoch', expires_at))), '{}')::text
 FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]);
 
 -- name: lock
-SELECT count(*) FROM (SELECT FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]) ORDER BY id FOR SHARE) locked;
+SELECT count(*) FROM (SELECT FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]) ORDER BY id FOR UPDATE) locked;
 
 -- name: purge_sealed
 -- Secret fields stay while a notification is yet to be made, unfinished, or dead but young enough to replay.
@@ -102,6 +112,15 @@ WITH purged AS (
     RETURNING 1
 )
 SELECT count(*) FROM purged;
+
+-- name: save_sinks
+INSERT INTO postbell.status_sinks (name, states)
+SELECT key, ARRAY(SELECT json_array_elements_text(value)) FROM json_each(%(sinks)s) ORDER BY key
+ON CONFLICT (name) DO UPDATE SET states = excluded.states;
+
+-- name: drop_other_sinks
+WITH dropped AS (DELETE FROM postbell.status_sinks WHERE NOT %(sinks)s::jsonb ? name RETURNING name)
+DELETE FROM postbell.timers WHERE tier = ANY(ARRAY(SELECT 'status.' || name FROM dropped));
 
 -- name: save_templates
 INSERT INTO postbell.templates (version, source)

@@ -5,7 +5,8 @@ WITH move AS (
     SELECT * FROM json_to_recordset(%(moves)s) AS (
         id uuid, attempt int, failures int, state text, reason text, detail text, due_at float8,
         stop_id bigint, digest_key text, digest_id uuid, replay bool, unchanged bool, pins json,
-        outcome text, provider text, called_at float8, seconds real, message_id text, call_detail text)
+        outcome text, provider text, called_at float8, seconds real, message_id text, call_detail text,
+        segments int, parent_id uuid)
 ), moved AS (
     UPDATE postbell.notifications n SET
         state = m.state,
@@ -15,8 +16,8 @@ WITH move AS (
         attempt = CASE WHEN m.outcome IS NOT NULL OR m.replay THEN greatest(n.attempt, m.attempt + 1) ELSE n.attempt END,
         failures = m.failures,
         provider = coalesce(m.provider, n.provider),
-        sent_at = CASE WHEN m.state = 'sent' THEN to_timestamp(m.called_at + m.seconds) 
-                       WHEN m.state IN ('delivered', 'bounced') THEN coalesce(n.sent_at, now()) ELSE n.sent_at END,
+        sent_at = CASE WHEN m.outcome = 'accepted' THEN to_timestamp(m.called_at + m.seconds) 
+                       WHEN m.state IN ('sent', 'delivered', 'bounced') THEN coalesce(n.sent_at, now()) ELSE n.sent_at END,
         released_at = CASE WHEN m.state = 'queued' THEN coalesce(n.released_at, now())
                            WHEN m.replay IS NULL THEN n.released_at END,
         digest_id = m.digest_id,
@@ -35,14 +36,15 @@ WITH move AS (
       AND n.state || '>' || m.state = ANY(%(legal)s::text[])
       AND (n.attempt = m.attempt OR m.state IN ('sent', 'delivered', 'bounced'))
       AND (n.state = ANY(%(unfinished)s::text[]) OR m.state <> ALL(%(unfinished)s::text[]) OR m.replay)
-    RETURNING n.id, n.attempt, n.priority, n.fallback_id, m.due_at, m.stop_id, m.digest_key, m.unchanged
+    RETURNING n.id, n.attempt, n.priority, n.fallback_id, n.parent_id, n.state, n.reason, m.due_at, m.stop_id, m.digest_key, m.unchanged
 ), noted AS (
     INSERT INTO postbell.history (
-        notification_id, at, attempt, state, reason, detail, due_at, outcome, provider, seconds, message_id)
+        notification_id, at, attempt, state, reason, detail, due_at, outcome, provider, seconds, message_id,
+        segments, parent_id)
     SELECT m.id, coalesce(to_timestamp(m.called_at), now()), m.attempt,
            CASE WHEN counted THEN m.state END, CASE WHEN counted THEN m.reason END,
            coalesce(m.call_detail, m.detail), CASE WHEN counted THEN to_timestamp(m.due_at) END,
-           m.outcome, m.provider, m.seconds, m.message_id
+           m.outcome, m.provider, m.seconds, m.message_id, m.segments, m.parent_id
     FROM (SELECT *, id IN (SELECT id FROM moved) AS counted FROM move) m
     WHERE m.outcome IS NOT NULL OR counted AND m.state <> 'queued' AND m.unchanged IS NULL
     ON CONFLICT DO NOTHING
@@ -52,6 +54,11 @@ WITH move AS (
     WHERE due_at IS NOT NULL AND digest_key IS NULL
     ON CONFLICT (kind, key) DO UPDATE
     SET attempt = excluded.attempt, tier = excluded.tier, due_at = excluded.due_at, stop_id = excluded.stop_id
+), announced AS (
+    INSERT INTO postbell.timers (kind, key, tier, due_at, cursor)
+    SELECT t.* FROM moved, postbell.status_timers(id, attempt, state, reason) t
+    WHERE parent_id IS NULL AND unchanged IS NULL
+    ON CONFLICT DO NOTHING
 ), woken AS (
     -- A fallback looks again whenever the step before it changes.
     UPDATE postbell.timers SET due_at = now()
@@ -60,3 +67,13 @@ WITH move AS (
         WHERE fallback_id IS NOT NULL AND unchanged IS NULL))
 )
 SELECT coalesce(json_agg(id), '[]')::text FROM moved;
+
+-- name: best_copies
+-- For each push whose state is out of date, the state of the device that got furthest.
+SELECT parent.id::text, best.* FROM postbell.notifications parent, LATERAL (
+    SELECT state, reason, detail, provider FROM postbell.notifications
+    WHERE parent_id = parent.id AND id BETWEEN (left(parent.id::text, 14) || '0000-0000-000000000000')::uuid
+                                           AND (left(parent.id::text, 14) || 'ffff-ffff-ffffffffffff')::uuid
+      AND (terms->'device'->>'generation')::int = parent.attempt
+    ORDER BY array_position(%(ranking)s::text[], state), id LIMIT 1) best
+WHERE parent.id = ANY(%(ids)s::uuid[]) AND parent.state <> best.state;

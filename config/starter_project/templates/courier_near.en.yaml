@@ -1,0 +1,7 @@
+push:
+  title: Almost there
+  body: "Order {{ data.order_id }} is {{ data.stops|plural(one='# stop', other='# stops') }} away."
+  data:
+    order_id: "{{ data.order_id }}"
+sms:
+  text: "Order {{ data.order_id }} is almost there."

@@ -1,0 +1,126 @@
+"""Addresses that must not be written to. The list holds keyed hashes, so it outlives an erased recipient."""
+
+import hmac
+import os
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any, Literal
+from uuid import UUID
+
+from msgspec import Struct
+
+from ..config.project import Project
+from ..schema.errors import PostbellError
+from ..schema.notification import Notification, Verdict
+from ..schema.receipt import Effect
+from ..schema.states import Reason, State
+from .database import Sql, queries
+from .keyring import Keyring, Unsealable
+
+_SQL = queries("suppressions")
+Kind = Literal["dead", "spam", "stop", "unsubscribe"]
+KIND_OF_EFFECT: dict[Effect, tuple[Kind, bool]] = {
+    Effect.DEAD: ("dead", True),
+    Effect.SPAM: ("spam", True),
+    Effect.STOP: ("stop", True),
+    Effect.START: ("stop", False),
+    Effect.UNSUBSCRIBE: ("unsubscribe", True),
+    Effect.RESUBSCRIBE: ("unsubscribe", False),
+}
+_REASONS = {
+    "dead": Reason.ADDRESS_DEAD,
+    "spam": Reason.SPAM_REPORTED,
+    "stop": Reason.REPLIED_STOP,
+    "unsubscribe": Reason.UNSUBSCRIBED,
+}
+
+
+class Change(Struct):
+    address_hash: str
+    kind: Kind
+    active: bool
+    changed_at: float
+    origin: str
+    notification_id: str | None = None
+
+
+class AddressKey:
+    """It never changes, or every opt-out and unsubscribe link would lapse. It is stored under the keyring."""
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    def hash(self, address: str) -> str:
+        return blake2b(address.lower().encode(), key=self._key, digest_size=16, person=b"address").hexdigest()
+
+    def unsubscribe_token(self, address: str, notification_id: str) -> str:
+        claim = bytes.fromhex(self.hash(address)) + UUID(notification_id).bytes
+        return urlsafe_b64encode(claim + self._signature(claim)).decode()
+
+    def read_token(self, token: str) -> tuple[str, str] | None:
+        """The address's hash and the notification's id, if we made it."""
+        try:
+            raw = urlsafe_b64decode(token)
+        except ValueError:
+            return None
+        claim, signature = raw[:32], raw[32:]
+        return (
+            (claim[:16].hex(), str(UUID(bytes=claim[16:])))
+            if hmac.compare_digest(signature, self._signature(claim))
+            else None
+        )
+
+    def _signature(self, claim: bytes) -> bytes:
+        return blake2b(claim, key=self._key, digest_size=16, person=b"unsubscribe").digest()
+
+
+async def load_address_key(sql: Sql, keyring: Keyring) -> AddressKey:
+    """Make it on first use, and seal it anew once the secret key has been rotated."""
+    sealed = await sql.value(_SQL["key"], fresh=keyring.seal(os.urandom(32), "addresses"), reseal=False)
+    try:
+        key = keyring.open(sealed, "addresses")
+    except Unsealable as error:
+        raise PostbellError(f"The suppression list cannot be read, so nothing can be sent: {error}") from None
+    if not keyring.is_current(sealed):
+        await sql.rows(_SQL["key"], fresh=keyring.seal(key, "addresses"), reseal=True)
+    return AddressKey(key)
+
+
+async def add(sql: Sql, changes: list[Change]) -> None:
+    if changes:
+        await sql.rows(_SQL["add"], changes=changes)
+
+
+async def in_force(sql: Sql, hashes: Iterable[str]) -> list[dict[str, Any]]:
+    return await sql.dicts(_SQL["in_force"], hashes=list(hashes))
+
+
+async def verdicts(
+    sql: Sql, key: AddressKey, project: Project, notifications: Iterable[Notification]
+) -> dict[str, Verdict]:
+    """By id, for those of the notifications that the list stops."""
+    hashed = [(one, key.hash(one.address)) for one in notifications if one.address and not one.terms.device]
+    listed: dict[str, list[dict[str, Any]]] = {}
+    for row in await in_force(sql, {digest for _, digest in hashed}) if hashed else ():
+        listed.setdefault(row["address_hash"], []).append(row)
+    return {
+        notification.id: Verdict(
+            State.SUPPRESSED,
+            _REASONS[row["kind"]],
+            f"since {row['changed_at']:%Y-%m-%d}, from {row['origin']}",
+        )
+        for notification, digest in hashed
+        for row in listed.get(digest, ())
+        if _stops(row["kind"], notification, project)
+    }
+
+
+def _stops(kind: Kind, notification: Notification, project: Project) -> bool:
+    """Nothing reaches a dead address, or a number that said STOP. The other kinds spare what must arrive."""
+    tier = project.settings.priorities.get(notification.priority)
+    if kind in ("dead", "stop") or not tier:
+        return True
+    return not notification.terms.mandatory and (
+        tier.unsubscribe if kind == "unsubscribe" else not tier.urgent
+    )
