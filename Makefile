@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := api cli config delivery operations router sandbox schema store telemetry
 
-.PHONY: install demo test lint format bench pins schemas clean
+.PHONY: install demo test lint format bench drill pins schemas clean
 
 install: .venv/installed
 
@@ -33,6 +33,9 @@ format: install
 
 bench: install
 	$(BIN)/python -m bench.pipeline
+
+drill: install
+	$(BIN)/python -m bench.drills
 
 pins:
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

@@ -1,14 +1,17 @@
-"""The stop button and replay."""
+"""The stop button, replay and breakers."""
 
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
+from ..operations.providers import force_breaker, provider_states
 from ..operations.replay import replay
 from ..operations.stopping import add_stop
+from ..schema.fields import Text
 from ..schema.selection import ReplayRequest, StopRequest
 from ..store import stops
+from ..store.breakers import Force
 from .endpoint import Endpoints, Request, validated
 from .problems import Problem
 
@@ -43,6 +46,35 @@ class ReplayResult(BaseModel):
     total: int
     replayed: list[ReplayCount]
     skipped: dict[str, int] = Field(description="By cause.")
+
+
+class ProviderStatus(BaseModel):
+    provider: str
+    breaker: str
+    share: str | None
+    slowed_to: str | None = Field(description="After a 429 or an outage.")
+
+
+class Forcing(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    state: Force
+    country: Text | None = Field(None, description="Only its route to this country.")
+
+
+@endpoint("GET /api/providers", "operate", list[ProviderStatus])
+async def list_providers(request: Request) -> object:
+    """Each provider's breakers, its share of its channel, and whether it is slowed."""
+    return await provider_states(request.runtime)
+
+
+@endpoint("PUT /api/providers/{provider}/breaker", "operate", list[ProviderStatus], takes=Forcing)
+async def set_breaker(request: Request) -> object:
+    """Force a breaker open or closed, or with `auto` leave it to itself again."""
+    wanted = await request.body(Forcing)
+    return await force_breaker(
+        request.runtime, request.path("provider"), wanted.state, wanted.country, request.actor
+    )
 
 
 @endpoint("GET /api/stops", "operate", list[StopInForce])

@@ -9,18 +9,15 @@ import asyncio
 import json
 import os
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 import aiohttp
 import psutil
-import uvloop
 
-from postbell.cli.serve import relax_garbage_collector
-from postbell.sandbox.sandbox import Sandbox
-from postbell.telemetry.logs import configure_logs
 from tests.harness import Shop, eventually
+
+from .stage import on_sandbox
 
 LATENCY = 0.05
 
@@ -107,15 +104,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=60_000, help="notifications in each round")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    configure_logs("warning")
-    relax_garbage_collector()  # as the roles do, or the bare loop would lose a third of its rate
-    with tempfile.TemporaryDirectory(prefix="postbell-bench-") as directory:
-        sandbox = Sandbox(Path(directory) / "sandbox", print)
-        try:
-            servers = sandbox.up(require_apache_kafka=True)
-            uvloop.run(measure(servers, Path(directory), options.count, options.rounds))
-        finally:
-            sandbox.down()
+    on_sandbox(lambda servers, directory: measure(servers, directory, options.count, options.rounds))
 
 
 if __name__ == "__main__":

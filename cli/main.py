@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from . import addresses, demo, keys, operate, project, recipients, roles, sandbox, trail
+from . import addresses, demo, keys, operate, project, providers, recipients, roles, sandbox, trail
 
 app = typer.Typer(
     help="Turns business events on Kafka into messages, and can say of each what happened and why.",
@@ -13,7 +13,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (project.app, roles.app, trail.app, operate.app, recipients.app, addresses.app, demo.app):
+for commands in (
+    project.app,
+    roles.app,
+    trail.app,
+    operate.app,
+    providers.app,
+    recipients.app,
+    addresses.app,
+    demo.app,
+):
     app.add_typer(commands)
 app.add_typer(keys.app, name="keys")
 app.add_typer(sandbox.app, name="sandbox")

@@ -72,6 +72,8 @@ def status(
         display.table("Sources", found.sources)
         display.table("Queues", found.queues)
         display.table("Providers", found.providers)
+        if found.budgets:
+            display.table("Budgets", found.budgets)
         display.table(f"Events, last {last}", found.events)
         display.table(f"Notifications, last {last} or unfinished", found.notifications)
     if found.down:

@@ -10,6 +10,8 @@ from .sections import Section
 from .settings import ProviderSettings, Settings
 from .templates import Templates
 
+_FOR_PHONES = {"countries", "prices", "budget", "per_number", "adjacent", "verified_event"}
+
 
 def load_project(path: Path, kinds: ProviderKinds) -> Project:
     """Raises a ConfigError that names the file, line, key and cause of each fault."""
@@ -24,7 +26,8 @@ def load_project(path: Path, kinds: ProviderKinds) -> Project:
     settings = document.validate(Settings.model_validate, keys=_keys_of(Section))
     _check_names(document, settings, kinds)
     providers = {
-        name: _provider(document, name, kinds[keys["kind"]]) for name, keys in settings.providers.items()
+        name: _provider(document, name, kinds[keys["kind"]], settings.priorities)
+        for name, keys in settings.providers.items()
     }
     kind_of_channel = {
         name: ProviderSettings
@@ -55,13 +58,24 @@ def _keys_of(section: type[Section]) -> set[str]:
     return own.union(*map(_keys_of, section.__subclasses__()))
 
 
-def _provider(document: Document, name: str, kind: type[ProviderSettings]) -> ProviderSettings | ConfigError:
+def _provider(
+    document: Document, name: str, kind: type[ProviderSettings], tiers: Collection[str]
+) -> ProviderSettings | ConfigError:
+    """A fault is kept for those who need the provider, since only they have its variables and key files."""
     at = ("providers", name)
     if unset := [
         document.describe(where, cause) for where, cause in document.unset.items() if where[:2] == at
     ]:
         return ConfigError(unset)
-    return document.validate(kind.model_validate, at, _keys_of(kind))
+    try:
+        provider = document.validate(kind.model_validate, at, _keys_of(kind))
+    except ConfigError as error:
+        return error
+    if unknown := [tier for tier in provider.tiers_named() if tier not in tiers]:
+        return ConfigError(
+            [document.describe(at, f"there is no priority {unknown[0]!r}{suggest(unknown[0], tiers)}")]
+        )
+    return provider
 
 
 def _check_names(document: Document, settings: Settings, kinds: ProviderKinds) -> None:
@@ -119,8 +133,10 @@ def _check_names(document: Document, settings: Settings, kinds: ProviderKinds) -
         addresses = {kinds[settings.providers[provider]["kind"]].address for provider in channel.providers}
         if len(addresses) > 1:
             document.fault(("channels", name, "providers"), "they do not send to the same kind of address")
-        if channel.countries is not None and (addresses or {channel.address}) != {"phone"}:
-            document.fault(("channels", name, "countries"), "only a channel of phone numbers has countries")
+        for key in (
+            channel.model_fields_set & _FOR_PHONES if (addresses or {channel.address}) != {"phone"} else ()
+        ):
+            document.fault(("channels", name, key), "is only for a channel of phone numbers")
     document.raise_faults()
 
 

@@ -84,6 +84,10 @@ class Project:
         """A tier that has been removed still has messages on their way."""
         return self.settings.priorities.get(name) or Tier()
 
+    def is_split(self, channel: str) -> bool:
+        """Whether any of several providers can take its messages. A device belongs to one."""
+        return len(self.settings.channels[channel].providers) > 1 and self.addresses[channel] != "device"
+
     def link(self, path: str) -> str | None:
         return f"{str(self.settings.public_url).rstrip('/')}/{path}" if self.settings.public_url else None
 

@@ -23,8 +23,9 @@ from ..schema.fields import Moment, Text
 from ..schema.recipient import Locale, Zone, email_address
 from ..schema.states import UNFINISHED, State
 from .expressions import Expression, RecordExpression
+from .resilience import Adjacent, BreakerSettings, Failover, Quota, Share
 from .rules import OverLimit, Rule
-from .sections import Name, Section, Texts
+from .sections import Name, Section, Texts, shorthand
 from .units import DAY, HOUR, MINUTE, Duration, Rate, Rates, Wait
 
 Topic = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
@@ -132,11 +133,6 @@ Mailbox = Annotated[NamedAddress, PlainValidator(_mailbox, json_schema_input_typ
 Credential = Annotated[SecretStr, AfterValidator(_credential)]
 
 
-class BreakerSettings(Section):
-    failures: int = Field(20, ge=1, description="It opens once failures lead successes by this many.")
-    open_for: Duration = 10.0
-
-
 class ProviderSettings(Section):
     """What every provider has. Each kind adds its own keys, in its own file."""
 
@@ -144,17 +140,31 @@ class ProviderSettings(Section):
     address: ClassVar[str | None] = None
     # A template needs one part of each group, and may add optional ones. Without groups any part goes.
     parts: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    throttles_by_address: ClassVar[bool] = False  # its 429 is about one address, not about our rate
     optional_parts: ClassVar[tuple[str, ...]] = ()
 
     kind: str
     timeout: Duration = 10.0
     breaker: BreakerSettings = BreakerSettings()
+    quota: Annotated[Quota, shorthand("rate", Quota | str)] = Quota()
+
+    def tiers_named(self) -> list[str]:
+        return []
+
+    def slots(self, concurrency: int) -> int:
+        """The calls that one lane of a worker may have in flight."""
+        return concurrency
 
 
-def _country(code: str) -> str:
+def country_code(code: str) -> str:
     if code.upper() not in phonenumbers.SUPPORTED_REGIONS:
         raise ValueError("should be a two-letter country code such as US or GB")
     return code.upper()
+
+
+_PricedCountry = Annotated[
+    str, AfterValidator(lambda code: code if code == "default" else country_code(code))
+]
 
 
 class Cap(Section):
@@ -173,9 +183,21 @@ class Channel(Section):
     )
     lease: Duration = Field(60.0, description="For an external channel: how long a claim may go unreported.")
     limits: dict[str, Rates] = Field({}, description="For each recipient, by priority. [] lifts a limit.")
+    weights: dict[Text, Annotated[float, Field(ge=0, le=1e6)]] = Field(
+        {}, description="The default is an even split."
+    )
+    failover: Failover = Failover()
+    prices: dict[_PricedCountry, Annotated[float, Field(ge=0, le=1e6)]] = Field(
+        {}, description="Of a segment, by country."
+    )
+    budget: Rates = Field([], description="In the currency of the prices.")
+    budget_reserve: Share = Field(0.1, description="The share of each budget that is for urgent tiers alone.")
+    per_number: Rates | None = Field(None, description="The default is each tier's limit.")
+    adjacent: Adjacent = Adjacent()
+    verified_event: Text | None = Field(None, description="The type of event that says that a code was used.")
     cap: Cap | None = None
     quiet_hours: bool = Field(True, description="False for a channel that disturbs nobody.")
-    countries: list[Annotated[str, AfterValidator(_country)]] | None = None
+    countries: list[Annotated[str, AfterValidator(country_code)]] | None = None
 
     @model_validator(mode="after")
     def _has_one_sender(self) -> Self:
@@ -185,7 +207,19 @@ class Channel(Section):
             or self.address == "device"
         ):
             raise ValueError("needs either providers, or external: true with an optional address")
+        if self.weights and (set(self.weights) != set(self.providers) or not any(self.weights.values())):
+            raise ValueError("weights should name each of its providers, and not all be 0")
+        if (self.budget or self.prices) and "default" not in self.prices:
+            raise ValueError("prices needs a default, for the countries that it does not name")
         return self
+
+    def shares(self) -> dict[str, float]:
+        """The points out of 100 that each provider gets while all are well."""
+        weights = self.weights or dict.fromkeys(self.providers, 1.0)
+        return {name: 100 * weights[name] / sum(weights.values()) for name in self.providers}
+
+    def price(self, country: str) -> float:
+        return self.prices.get(country, self.prices["default"])
 
 
 class StatusSink(Section):
@@ -224,7 +258,7 @@ class RouterSettings(Section):
 
 
 class WorkerSettings(Section):
-    concurrency: int = Field(400, ge=2, description="Calls at once, for each channel and lane.")
+    concurrency: int = Field(400, ge=2, description="Calls at once, for each provider and lane.")
     prefetch: int = Field(100, ge=1, le=2000, description="Envelopes held, for each channel and lane.")
 
 

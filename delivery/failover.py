@@ -1,67 +1,64 @@
-"""Chooses a provider for each message: the channel's first whose breaker lets it through."""
+"""Gives each job of a lane to a provider, and moves it when that one cannot take it."""
 
 import random
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from bisect import bisect
+from collections.abc import Mapping
+from itertools import accumulate
 
 from ..config.units import MINUTE
-from ..schema.notification import Notification, Verdict
+from ..schema.notification import Verdict
 from ..schema.states import Reason, State
-from ..store.breakers import Breakers
-from .providers.base import Provider
+from ..store.breakers import Gate
+from .backlog import Backlog
+from .job import BULK, Job
+
+# By rank, the widest spread of held messages. So after an outage the most urgent come round first.
+_LONGEST_SPREAD = (1.0, 20.0, 5 * MINUTE)
 
 
-class Route(NamedTuple):
-    provider: Provider[Any]
-    probe: bool
+class Split:
+    def __init__(self, backlogs: Mapping[str, Backlog], shares: Mapping[str, float]) -> None:
+        self.backlogs = backlogs
+        self._names = list(backlogs)
+        self.set_shares(shares)
 
+    def set_shares(self, shares: Mapping[str, float]) -> None:
+        self._bounds = list(accumulate(shares[name] for name in self._names))[:-1]
 
-async def choose_routes(
-    breakers: Breakers, providers: Sequence[Provider[Any]], notifications: Sequence[Notification]
-) -> list[Route | Verdict]:
-    """A route for each notification, or a hold when every breaker is open. A hold uses no attempt."""
-    groups: dict[str | None, list[int]] = {}  # a device's token belongs to one provider
-    for index, notification in enumerate(notifications):
-        device = notification.terms.device
-        groups.setdefault(device.provider if device else None, []).append(index)
-    chosen: dict[int, Route | Verdict] = {}
-    for name, indexes in groups.items():
-        if usable := [provider for provider in providers if name in (None, provider.name)]:
-            chosen.update(
-                zip(
-                    indexes,
-                    await _first_open(breakers, usable, [notifications[n] for n in indexes]),
-                    strict=True,
+    def assign(self, job: Job) -> Verdict | None:
+        """Returns the verdict on a job that no provider is for."""
+        notification = job.notification
+        if device := notification.terms.device:
+            if device.provider not in self.backlogs:
+                return Verdict(
+                    State.DEAD, Reason.NO_ROUTE, f"{device.provider} no longer serves this channel"
                 )
-            )
+            name = device.provider
         else:
-            chosen.update(
-                dict.fromkeys(
-                    indexes, Verdict(State.DEAD, Reason.NO_ROUTE, f"{name} no longer serves this channel")
-                )
-            )
-    return [chosen[index] for index in range(len(notifications))]
+            # By its id, so that bulk which is held comes back to the same provider until the shares move.
+            index = bisect(self._bounds, int(notification.id[-6:], 16) * 100 / 16**6)
+            name = self._names[
+                (index + (0 if job.rank == BULK else notification.failures)) % len(self._names)
+            ]
+        self.backlogs[name].add(job)
+        return None
+
+    def divert(self, job: Job, away_from: str, *, is_open: bool) -> bool:
+        """Move a job of the priority lane to a provider that it has not tried. Bulk waits for its own."""
+        if job.rank == BULK or job.notification.terms.device or len(self._names) == 1:
+            return False
+        job.refused_by = {**job.refused_by, away_from: is_open}
+        others = [name for name in self._names if name not in job.refused_by]
+        if is_open and not others:  # better to wait for a quota than for a breaker
+            others = [name for name, was_open in job.refused_by.items() if not was_open]
+        if others:
+            self.backlogs[others[0]].add(job)
+        return bool(others)
 
 
-async def _first_open(
-    breakers: Breakers, providers: Sequence[Provider[Any]], notifications: Sequence[Notification]
-) -> list[Route | Verdict]:
-    routes: list[Route | Verdict] = []
-    gates = []
-    for provider in providers:
-        if wanted := len(notifications) - len(routes):
-            gate = await breakers.admit(provider.name, provider.settings.breaker, wanted)
-            routes += [Route(provider, gate.is_open)] * gate.allowed
-            gates.append(gate)
-    if held := notifications[len(routes) :]:
-        soonest = min(gates, key=lambda gate: gate.next_probe_in)
-        detail = ", ".join(provider.name for provider in providers)
-        # The longer the outage, the less often its backlog comes round, and the wider it is spread.
-        spread = min(1 + soonest.open_since / 4, 5 * MINUTE)
-        for notification in held:
-            due_at = time.time() + soonest.next_probe_in + random.uniform(0, spread)
-            routes.append(
-                Verdict(State.SCHEDULED, Reason.BREAKER_OPEN, detail, min(due_at, notification.expires_at))
-            )
-    return routes
+def held(job: Job, provider: str, gate: Gate) -> Verdict:
+    """A hold uses no attempt. The longer the outage, the wider its backlog is spread."""
+    spread = min(1 + gate.open_since / 4, _LONGEST_SPREAD[job.rank])
+    due_at = time.time() + gate.next_probe_in + random.uniform(0, spread)
+    return Verdict(State.SCHEDULED, Reason.BREAKER_OPEN, provider, min(due_at, job.notification.expires_at))

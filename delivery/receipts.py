@@ -1,6 +1,7 @@
 """Stores providers' receipts and moves notifications on. The end state does not depend on their order."""
 
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from ..schema.receipt import Receipt, Status
 from ..schema.states import Reason, State
 from ..store import inbox, suppressions, trail
 from ..store.database import queries
+from ..store.outage import Unreachable
 from ..store.runtime import Runtime
 from ..store.suppressions import KIND_OF_EFFECT, Change
 from ..store.trail import Stored
@@ -38,7 +40,7 @@ async def apply_receipts(runtime: Runtime, provider: str, receipts: list[Receipt
         if ours:
             await transaction.rows(_SQL["add"], provider=provider, receipts=[one for one, _ in ours])
         verdicts = ((stored, _verdict(one, stored)) for one, stored in ours)
-        await transition(
+        moved = await transition(
             transaction,
             [
                 Move(stored.notification, verdict, provider=provider)
@@ -62,8 +64,30 @@ async def apply_receipts(runtime: Runtime, provider: str, receipts: list[Receipt
                     )
                 )
         await suppressions.add(transaction, changes)
+    await _count_prompt(
+        runtime,
+        provider,
+        [known[move.notification.id] for move in moved if move.verdict.state is not State.SENT],
+        now,
+    )
     for one in receipts:
         metrics.RECEIPTS.labels(provider, one.status).inc()
+
+
+async def _count_prompt(runtime: Runtime, provider: str, settled: list[Stored], now: float) -> None:
+    """For failover, which moves traffic away from a provider whose receipts are late."""
+    project = runtime.project
+    first_word = {
+        one.notification.id: one for one in settled if one.state not in (State.DELIVERED, State.FAILED)
+    }
+    for name in {one.notification.channel for one in settled} & project.settings.channels.keys():
+        if project.is_split(name):
+            failover = project.settings.channels[name].failover
+            times = (one.sent_at or now for one in first_word.values() if one.notification.channel == name)
+            with suppress(Unreachable):  # the receipts themselves are stored
+                await runtime.breakers.report_prompt(
+                    provider, failover, [at for at in times if now - at <= failover.late_after]
+                )
 
 
 def _verdict(receipt: Receipt, stored: Stored) -> Verdict | None:

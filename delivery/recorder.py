@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from collections import Counter
 from contextlib import suppress
 from functools import partial
 
 from ..schema.notification import Call, Move, Notification, Verdict
-from ..schema.states import Outcome
+from ..schema.states import Outcome, State
 from ..store.broker import TRANSIENT
 from ..store.outage import Unreachable, reaching
 from ..store.runtime import Runtime
@@ -15,23 +14,20 @@ from ..telemetry import metrics
 from ..telemetry.logs import log
 from .batcher import Batcher
 from .effects import record
+from .health import report_calls
 from .job import Job
 from .retry import after_call
-
-# A refusal is about one message, and shows that the provider is up. Throttling shows nothing.
-_HEALTHY = (Outcome.ACCEPTED, Outcome.REFUSED)
-_SICK = (Outcome.UNAVAILABLE, Outcome.MISCONFIGURED, Outcome.UNKNOWN)
 
 
 class Recorder:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._calls: Batcher[tuple[Job, Call, bool]] = Batcher(self._settle, rest=0.005)
+        self._calls: Batcher[tuple[Job, Call]] = Batcher(self._settle, rest=0.005)
         self._moves: Batcher[tuple[Job, Move | None]] = Batcher(self._write, rest=0.05)
 
-    def called(self, job: Job, call: Call, *, probe: bool) -> None:
+    def called(self, job: Job, call: Call) -> None:
         """Record a call that this worker has just made."""
-        self._calls.add((job, call, probe))
+        self._calls.add((job, call))
 
     def found(self, job: Job, call: Call) -> None:
         """Record a call in the trail alone."""
@@ -40,7 +36,12 @@ class Recorder:
 
     def decided(self, job: Job, verdict: Verdict | None) -> None:
         """Record why no call is made now. None means that there is nothing to record."""
-        self._moves.add((job, Move(job.notification, verdict) if verdict else None))
+        self._moves.add(
+            (
+                job,
+                Move(job.notification, verdict, unchanged=verdict.state is State.QUEUED) if verdict else None,
+            )
+        )
 
     def close(self) -> None:
         self._calls.close()
@@ -51,27 +52,14 @@ class Recorder:
             await self._calls.run()
             self._moves.close()
 
-    async def _settle(self, batch: list[tuple[Job, Call, bool]]) -> None:
+    async def _settle(self, batch: list[tuple[Job, Call]]) -> None:
         runtime = self._runtime
-        calls = [(job.notification, call) for job, call, _ in batch]
+        calls = [(job.notification, call) for job, call in batch]
         await runtime.patiently(partial(runtime.ledger.settle, calls), even_if_stopping=True)
-        for job, call, _ in batch:
+        await report_calls(runtime, batch)  # first, so that a retry finds the breaker as its failure left it
+        for job, call in batch:
             self.found(job, call)
             _measure(job.notification, call)
-        outcomes = Counter((call.provider, call.outcome) for _, call, _ in batch)
-        for provider in {provider for provider, _ in outcomes if provider}:
-            report = partial(
-                runtime.breakers.report,
-                provider,
-                runtime.project.provider(provider).breaker,
-                succeeded=sum(outcomes[provider, outcome] for outcome in _HEALTHY),
-                failed=sum(outcomes[provider, outcome] for outcome in _SICK),
-                probe_succeeded=any(
-                    probe and call.provider == provider and call.outcome in _HEALTHY
-                    for _, call, probe in batch
-                ),
-            )
-            await runtime.patiently(report, even_if_stopping=True)
 
     async def _write(self, batch: list[tuple[Job, Move | None]]) -> None:
         runtime = self._runtime
@@ -79,6 +67,9 @@ class Recorder:
         for move in await runtime.patiently(partial(record, runtime, moves), even_if_stopping=True):
             _log(move)
         for job, _ in batch:
+            if job.is_recorded:  # a slow call comes here twice
+                continue
+            job.is_recorded = True
             job.delivery.unfinished -= 1
             if not job.delivery.unfinished:
                 # If the ack is lost, the envelope comes again and the ledger knows it.

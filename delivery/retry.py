@@ -5,16 +5,16 @@ import random
 import msgspec
 
 from ..config.settings import Tier
-from ..config.units import HOUR
+from ..config.units import HOUR, MINUTE
 from ..schema.notification import Call, Move, Notification, Verdict
 from ..schema.states import Outcome, Reason, State
 
 _SENT = Verdict(State.SENT)
 _JITTER = 0.2
 _THROTTLE_WAIT = 10.0  # when the provider names none
+_SETUP_WAIT = 1.0
 _REASONS = {
     Outcome.UNAVAILABLE: Reason.PROVIDER_UNAVAILABLE,
-    Outcome.MISCONFIGURED: Reason.PROVIDER_MISCONFIGURED,
     Outcome.UNKNOWN: Reason.OUTCOME_UNKNOWN,
 }
 
@@ -36,6 +36,10 @@ def after_call(notification: Notification, call: Call, tier: Tier, now: float) -
     if call.outcome is Outcome.THROTTLED:
         wait = _THROTTLE_WAIT if call.retry_after is None else 1.0
         return Move(notification, retry(Reason.PROVIDER_THROTTLED, wait), call)
+
+    if call.outcome is Outcome.MISCONFIGURED:  # it is held until someone mends that, and uses no attempt
+        wait = min(_SETUP_WAIT * notification.attempt**2, 10 * MINUTE)
+        return Move(notification, retry(Reason.PROVIDER_MISCONFIGURED, wait), call)
 
     waits = tier.retry[notification.failures :]
     if call.outcome is Outcome.UNKNOWN and (tier.on_unknown == "stop" or not waits):

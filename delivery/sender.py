@@ -1,8 +1,7 @@
-"""Sends one lane's jobs: vet, last look, render, breaker, claim, call. Each step serves a whole batch."""
+"""Sends a lane's jobs for one provider, in batches: vet, last look, gate, render, budget, claim, call."""
 
 import asyncio
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from ..config.units import DAY
@@ -13,9 +12,10 @@ from ..store.runtime import Runtime
 from ..store.standing import look
 from ..store.windows import Slot, Window, take_slots
 from ..telemetry import metrics
-from .backlog import Backlog, is_crash_suspect
+from .backlog import is_crash_suspect
 from .call import make_call
-from .failover import Route, choose_routes
+from .failover import Split
+from .gatekeeper import admit, over_budget
 from .job import Job
 from .providers.base import Message, Provider
 from .recorder import Recorder
@@ -26,21 +26,21 @@ from .suspects import Step, resolve
 _LOOK_REUSED_FOR = 0.5
 _LOOK_VOID_AFTER = 0.9
 _LOOK_AHEAD = 500
-_LEASE_IN_TIMEOUTS = 3
 _CRASHES_ALLOWED = 3
 
 
 class Sender:
     def __init__(
-        self, runtime: Runtime, backlog: Backlog, providers: Sequence[Provider[Any]], recorder: Recorder
+        self, runtime: Runtime, provider: Provider[Any], split: Split, recorder: Recorder, lease: float
     ) -> None:
         self._runtime = runtime
-        self._backlog = backlog
-        self._providers = providers
+        self._provider = provider
+        self._split = split
+        self._backlog = split.backlogs[provider.name]
         self._recorder = recorder
         self._renderer = Renderer(runtime)
-        self._lease = _LEASE_IN_TIMEOUTS * max(provider.settings.timeout for provider in providers)
-        self._callback_urls = {one.name: runtime.project.callback_url(one.name) for one in providers}
+        self._lease = lease
+        self._callback_url = runtime.project.callback_url(provider.name)
         self._epoch = ""
         # The calls are our own tasks, since the AMQP client cancels its callbacks when it loses a connection.
         self._calls: set[asyncio.Task[None]] = set()
@@ -65,7 +65,8 @@ class Sender:
             await self._vet()
             await self._last_look()
             await self._count_crash()
-            await self._claim_and_call(await self._render())
+            if rendered := await self._render(await self._gate()):
+                await self._claim_and_call(rendered)
         finally:
             self._backlog.put_back(self._held.values())
 
@@ -127,46 +128,45 @@ class Sender:
             if any(await take_slots(self._runtime.redis, [Slot(job.owner, [window], 0)])):
                 self._decided(job, Verdict(State.DEAD, Reason.CRASHED_WORKER))
 
-    async def _render(self) -> list[tuple[Job, Message]]:
-        await self._renderer.fetch_templates(job.notification for job in self._held.values())
+    async def _gate(self) -> list[Job]:
+        vetted = [job for job in self._held.values() if job.vetted_in == self._epoch]
+        admitted, diverted, decided = await admit(self._runtime, self._provider, self._split, vetted)
+        for job in diverted:
+            del self._held[job.owner]
+        for job, verdict in decided:
+            self._decided(job, verdict)
+        return admitted
+
+    async def _render(self, jobs: list[Job]) -> list[tuple[Job, Message]]:
+        await self._renderer.fetch_templates(job.notification for job in jobs)
         rendered = []
-        for job in list(self._held.values()):
+        for job in jobs:
             message = await self._renderer.render(job.notification, job.standing, job.judged_at)
             if isinstance(message, Verdict):
                 self._decided(job, message)
-            elif job.vetted_in == self._epoch:
-                rendered.append((job, message))
-        return rendered
-
-    async def _claim_and_call(self, rendered: list[tuple[Job, Message]]) -> None:
-        runtime = self._runtime
-        routes = await choose_routes(
-            runtime.breakers, self._providers, [job.notification for job, _ in rendered]
-        )
-        ready: list[tuple[Job, Message, Route]] = []
-        for (job, message), route in zip(rendered, routes, strict=True):
-            if isinstance(route, Verdict):
-                self._decided(job, route)
             else:
-                ready.append((job, message, route))
-        if not ready:
-            return
+                rendered.append((job, message))
+        for job, verdict in await over_budget(self._runtime, rendered) if rendered else ():
+            self._decided(job, verdict)
+        return [(job, message) for job, message in rendered if job.owner in self._held]
+
+    async def _claim_and_call(self, ready: list[tuple[Job, Message]]) -> None:
         # Until the answer is in hand, these claims may or may not have been made.
-        self._doubtful_claims = [job for job, *_ in ready]
-        claims = [(job.notification, job.owner, route.provider.name, self._lease) for job, _, route in ready]
-        reading = await runtime.ledger.claim(self._epoch, claims)
+        self._doubtful_claims = [job for job, _ in ready]
+        claims = [(job.notification, job.owner, self._provider.name, self._lease) for job, _ in ready]
+        reading = await self._runtime.ledger.claim(self._epoch, claims)
         if reading.epoch != self._epoch:
             self._epoch, self._doubtful_claims = reading.epoch, []
             return
         self._doubtful_claims = []
         void_before = time.monotonic() - _LOOK_VOID_AFTER
-        for (job, message, route), entry in zip(ready, reading.entries, strict=True):
+        for (job, message), entry in zip(ready, reading.entries, strict=True):
             if entry:
                 job.vetted_in = None  # another copy got there first
             elif job.looked_at < void_before:
                 self._doubtful_claims.append(job)
             else:
-                self._start_call(self._held.pop(job.owner), message, route)
+                self._start_call(self._held.pop(job.owner), message)
         if self._doubtful_claims:
             await self._release_claims()
 
@@ -174,14 +174,16 @@ class Sender:
         await self._runtime.ledger.release((job.notification, job.owner) for job in self._doubtful_claims)
         self._doubtful_claims = []
 
-    def _start_call(self, job: Job, message: Message, route: Route) -> None:
-        message.callback_url = self._callback_urls[route.provider.name]
-        self._backlog.occupy_slot()
-        task = asyncio.create_task(self._call(job, message, route))
+    def _start_call(self, job: Job, message: Message) -> None:
+        message.callback_url = self._callback_url
+        self._backlog.occupy_slot(job)
+        task = asyncio.create_task(self._call(job, message))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
 
-    async def _call(self, job: Job, message: Message, route: Route) -> None:
-        call = await make_call(route.provider, message)
-        self._recorder.called(job, call, probe=route.probe)
-        self._backlog.free_slot()
+    async def _call(self, job: Job, message: Message) -> None:
+        call = await make_call(self._provider, message)
+        if call.segments:
+            call.country, call.cost = job.route.country, job.cost
+        self._recorder.called(job, call)
+        self._backlog.free_slot(job)

@@ -10,6 +10,7 @@ from ..store.database import queries
 from ..store.outage import Unreachable
 from ..store.runtime import Runtime
 from ..telemetry import metrics
+from .providers import budgets
 
 _SQL = queries("reports")
 _EVERY = 2.0
@@ -65,6 +66,14 @@ async def watch_installation(runtime: Runtime) -> None:
             for lane, age in (await lane_ages(runtime)).items():
                 metrics.LANE_AGE.labels(*lane).set(age)
             metrics.TIMER_DELAY.set(await timers.late_by(runtime.database))
+            for row in await budgets(runtime):
+                metrics.BUDGET_USED.labels(row["channel"], row["budget"]).set(row["share"])
+            for name, channel in runtime.project.settings.channels.items():
+                if runtime.project.is_split(name):
+                    for provider, share in (
+                        await runtime.breakers.shares(name, channel, only_read=True)
+                    ).items():
+                        metrics.SHARE.labels(name, provider).set(share / 100)
             for provider in runtime.project.settings.providers:
                 metrics.BREAKER_OPEN.labels(provider).set((await runtime.breakers.inspect(provider)).is_open)
         await runtime.patiently.rest(_EVERY)

@@ -15,6 +15,7 @@ from ..store.outage import Unreachable
 from ..store.runtime import Runtime
 from ..store.sources import register
 from .monitor import lane_ages
+from .providers import budgets, provider_states
 
 _SQL = queries("reports")
 
@@ -27,6 +28,7 @@ class Status:
     providers: list[dict[str, Any]] = field(default_factory=list)
     events: list[dict[str, Any]] = field(default_factory=list)
     notifications: list[dict[str, Any]] = field(default_factory=list)
+    budgets: list[dict[str, Any]] = field(default_factory=list)
     stops: list[dict[str, Any]] = field(default_factory=list)
     timers_late_by: float = 0
 
@@ -64,9 +66,7 @@ async def read_status(runtime: Runtime, period: float) -> Status:
             )
 
     async def breakers() -> None:
-        for name in project.settings.providers:
-            gate = await runtime.breakers.inspect(name)
-            status.providers.append({"provider": name, "breaker": "open" if gate.is_open else "closed"})
+        status.providers, status.budgets = await provider_states(runtime), await budgets(runtime)
 
     async def unless_down(part: Awaitable[None]) -> None:
         try:

@@ -22,7 +22,7 @@ async def admit(redis: Redis, decisions: Sequence[Decision], *, dry_run: bool = 
     slots = [
         Slot(timeless(one.notification.id), limits, one.notification.expires_at) for one, limits in limited
     ]
-    over_ceiling: Counter[str] = Counter()
+    alarms: Counter[tuple[str, Reason]] = Counter()
     for (decision, limits), full in zip(
         limited, await take_slots(redis, slots, dry_run=dry_run), strict=True
     ):
@@ -34,14 +34,17 @@ async def admit(redis: Redis, decisions: Sequence[Decision], *, dry_run: bool = 
                 state, limit.reason, f"over the {limit.kind} of {Rate(limit.most, limit.span)}", due_at
             )
             decision.check = LIMITS_CHECK
-            if limit.reason is Reason.RULE_CEILING and not dry_run:
-                over_ceiling[decision.notification.rule] += 1
+            if limit.reason is not Reason.RATE_LIMITED and not dry_run:
+                alarms[decision.notification.rule, limit.reason] += 1
     for decision in decisions:
         if decision.devices and decision.verdict.state is State.QUEUED:
             _split(decision, decision.devices)
-    for rule, held in over_ceiling.items():
-        log.error("rule_over_ceiling", rule=rule, held=held)
-        metrics.CEILING_HOLDS.labels(rule).inc(held)
+    for (rule, reason), number in alarms.items():
+        if reason is Reason.RULE_CEILING:
+            log.error("rule_over_ceiling", rule=rule, held=number)
+            metrics.CEILING_HOLDS.labels(rule).inc(number)
+        else:
+            log.error("adjacent_numbers_blocked", rule=rule, blocked=number)
 
 
 def _split(decision: Decision, devices: list[Device]) -> None:

@@ -29,6 +29,8 @@ def limits_of(case: Case) -> list[Limit]:
     limits = list(
         _windows(f"{channel}:{tier}", who, case.project.limits[channel, tier], waits, f"{tier} limit")
     )
+    if notification.address and case.project.addresses[channel] == "phone":
+        limits += _number_limits(case, notification.address, waits)
     cap = settings.channels[channel].cap
     if (
         cap
@@ -46,9 +48,26 @@ def limits_of(case: Case) -> list[Limit]:
                 limits += _windows(f"{channel}:.rule", name, own.rate, own_waits, "rule's limit")
         if rule.ceiling:
             key = f".ceiling:{rule.ceiling.window:g}:{rule.name}"
-            limits.append(Limit(key, *rule.ceiling, True, "ceiling", Reason.RULE_CEILING))
+            limits.append(Limit(key, *rule.ceiling, True, kind="ceiling", reason=Reason.RULE_CEILING))
     return limits
 
 
+def _number_limits(case: Case, number: str, waits: bool) -> Iterator[Limit]:
+    """Many accounts can share one number, and a fraud can walk through a block of numbers."""
+    name, tier = case.notification.channel, case.notification.priority
+    channel = case.project.settings.channels[name]
+    if channel.per_number is not None:
+        yield from _windows(f"{name}:.number", digest(number), channel.per_number, waits, "number's limit")
+    elif not case.notification.terms.inline:
+        yield from _windows(
+            f"{name}:.number:{tier}", digest(number), case.project.limits[name, tier], waits, "number's limit"
+        )
+    adjacent = channel.adjacent
+    if adjacent.recipients == "all" or (adjacent.recipients == "inline" and case.notification.terms.inline):
+        block = number[: -adjacent.digits]
+        key, kind = f"{name}:.block:{digest(block)}", f"limit for {block}{'x' * adjacent.digits}"
+        yield Limit(key, *adjacent.numbers, member=digest(number), kind=kind, reason=Reason.ADJACENT_NUMBERS)
+
+
 def _windows(prefix: str, counted: str, rates: Iterable[Rate], waits: bool, kind: str) -> Iterator[Limit]:
-    return (Limit(f"{prefix}:{rate.window:g}:{counted}", *rate, waits, kind) for rate in rates)
+    return (Limit(f"{prefix}:{rate.window:g}:{counted}", *rate, waits, kind=kind) for rate in rates)

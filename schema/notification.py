@@ -128,6 +128,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     effect: Effect | None = None  # on the address or the token
     as_of: float | None = None
     segments: int | None = None  # of a text message
+    country: str | None = None
+    cost: float | None = None
 
 
 class Move(Struct, gc=False):

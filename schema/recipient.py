@@ -1,7 +1,7 @@
 """Recipients and what they have agreed to."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any
 from zoneinfo import available_timezones
 
@@ -31,6 +31,7 @@ def phone_number(text: str) -> str:
     return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
 
 
+@lru_cache(maxsize=4096)
 def phone_country(phone: str) -> str:
     number = phonenumbers.parse(phone)
     assigned = phonenumbers.region_code_for_number(number)

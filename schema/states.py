@@ -55,6 +55,8 @@ class Reason(StrEnum):
     RULE_CEILING = auto()
     REPLAYED = auto()
     BREAKER_OPEN = auto()
+    PROVIDER_BUSY = auto()
+    OVER_BUDGET = auto()
     # scheduled or suppressed
     RATE_LIMITED = auto()
     # suppressed
@@ -71,6 +73,7 @@ class Reason(StrEnum):
     SPAM_REPORTED = auto()
     ADDRESS_DEAD = auto()
     DEVICE_GONE = auto()
+    ADJACENT_NUMBERS = auto()
     SHADOW = auto()
     NO_LONGER_MATCHES = auto()
     # retrying

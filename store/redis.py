@@ -1,5 +1,6 @@
 """Redis, and the scripts in lua/. Each takes a key prefix and one JSON request, and answers in JSON."""
 
+import re
 from importlib.resources import files
 from typing import Any
 
@@ -12,6 +13,10 @@ from redis.commands.core import AsyncScript
 from .outage import reaching
 
 
+def _source(script: str) -> str:
+    return (files(__package__) / "lua" / f"{script}.lua").read_text(encoding="utf-8")
+
+
 class Redis:
     def __init__(self, url: str, namespace: str) -> None:
         self._namespace = namespace
@@ -20,15 +25,17 @@ class Redis:
         )
         self._scripts: dict[str, AsyncScript] = {}
 
-    async def run(self, script: str, **request: object) -> Any:
+    async def run(self, script: str, keys: str | None = None, /, **request: object) -> Any:
+        """Scripts that share state name the same `keys`."""
         if script not in self._scripts:
-            folder = files(__package__) / "lua"
-            source = (folder / "prelude.lua").read_bytes() + (folder / f"{script}.lua").read_bytes()
-            self._scripts[script] = self._client.register_script(source)
+            source = _source(script)
+            used = re.match(r"-- uses: (.*)", source)
+            parts = ["prelude", *(used[1].split() if used else ())]
+            self._scripts[script] = self._client.register_script("".join(map(_source, parts)) + source)
         # Any error is waited out: a full memory or a read-only replica is mended on the server.
         with reaching("Redis", redis.RedisError):
             answer = await self._scripts[script](
-                args=[f"{self._namespace}:{script}:", msgspec.json.encode(request)]
+                args=[f"{self._namespace}:{keys or script}:", msgspec.json.encode(request)]
             )
         return msgspec.json.decode(answer)
 

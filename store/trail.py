@@ -45,6 +45,7 @@ class Stored(Struct, gc=False):
     notification: Notification
     state: State
     reason: Reason | None
+    sent_at: float | None
     options: dict[str, Any] | None
 
 

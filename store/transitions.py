@@ -68,8 +68,9 @@ def _row(move: Move) -> dict[str, object]:
             seconds=call.seconds,
             message_id=call.message_id,
             call_detail=call.detail,
-            segments=call.segments,
         )
+        if call.segments:
+            row.update(segments=call.segments, country=call.country, cost=call.cost and round(call.cost, 6))
     if move.provider:
         row["provider"] = move.provider
     if device := notification.terms.device:

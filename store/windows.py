@@ -13,6 +13,7 @@ class Window(Struct, array_like=True, gc=False):
     most: int
     span: float
     waits: bool = False  # whether the excess joins a line
+    member: str = ""  # what is counted, if not the slot's name: the same one twice takes one place
 
 
 class Slot(Struct, array_like=True, gc=False):

@@ -27,9 +27,14 @@ LANE_AGE = Gauge(
     "postbell_lane_oldest_seconds", "How long the oldest message has been queued.", ["channel", "lane"]
 )
 TIMER_DELAY = Gauge("postbell_timers_late_seconds", "How far the most overdue timer is behind.")
-BREAKER_OPEN = Gauge("postbell_breaker_open", "1 while a provider's breaker is open.", ["provider"])
+BREAKER_OPEN = Gauge("postbell_breaker_open", "1 while any of a provider's breakers is open.", ["provider"])
 SERVER_UP = Gauge("postbell_server_up", "1 while this process can reach a server.", ["server"])
 CONFIG_STALE = Gauge("postbell_config_stale", "1 while the files on disk could not be loaded.")
 REQUESTS = Counter("postbell_api_requests", "HTTP requests.", ["operation", "status"])
 RECEIPTS = Counter("postbell_receipts", "Reports from providers.", ["provider", "status"])
 TOKENS_ENDED = Counter("postbell_tokens_ended", "Push tokens retired or disabled.", ["provider", "state"])
+SPEND = Counter("postbell_spend", "What text messages have cost.", ["channel", "country"])
+BUDGET_USED = Gauge(
+    "postbell_budget_used_ratio", "The share of a budget that is spent.", ["channel", "budget"]
+)
+SHARE = Gauge("postbell_provider_share_ratio", "A provider's share of a channel.", ["channel", "provider"])

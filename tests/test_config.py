@@ -72,6 +72,7 @@ def edit(tmp_path, monkeypatch):
         ("${SENDGRID_URL}", "${SENDGRID_API_KEY}", "providers.sendgrid.base_url: should be a valid URL"),
         ("api_key:", "apikey:", "providers.sendgrid.apikey: unknown key; did you mean api_key?"),
         ("public_url:", "# public_url:", "marketing email has an unsubscribe link, which needs public_url"),
+        ("kind: twilio", "kind: twilio\n    senders: {critcal: '+12025550101'}", "did you mean critical?"),
         ("[US, GB]", "[US, UK]", "channels.sms.countries[1]: should be a two-letter country code"),
     ],
 )

@@ -141,12 +141,12 @@ async def test_an_open_breaker_holds_its_provider_alone_and_then_all_is_sent_onc
     )
 
 
-async def test_an_open_breaker_fails_over_to_the_channels_next_provider(shop):
+async def test_a_retry_goes_to_the_channels_other_provider(shop):
     backup = shop.settings["providers"]["sendgrid"]
-    down = backup | {"base_url": f"http://127.0.0.1:{free_port()}", "breaker": {"failures": 1}}
+    down = backup | {"base_url": f"http://127.0.0.1:{free_port()}"}
     shop.configure(
         providers={"down": down},
-        channels={"email": {"providers": ["down", "sendgrid"]}},
+        channels={"email": {"providers": ["down", "sendgrid"], "weights": {"down": 1, "sendgrid": 0}}},
         priorities={"transactional": {"retry": ["300ms"] * 3}},
     )
     await shop.start()

@@ -25,6 +25,8 @@ _OUR_SETUP = {"BadTopic", "MissingTopic", "TopicDisallowed", "TooManyProviderTok
 
 
 class ApnsSettings(PushSettings):
+    throttles_by_address = True
+
     key: SecretStr | None = Field(None, description="The text of the .p8 file.")
     key_file: Path | None = None
     key_id: str = Field(pattern=r"^[A-Za-z0-9]+$")

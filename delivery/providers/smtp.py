@@ -37,6 +37,9 @@ class SmtpSettings(MailSettings):
     ca_file: CaFile | None = None
     connections: int = Field(10, ge=1, description="The most that are open, for each worker and lane.")
 
+    def slots(self, concurrency: int) -> int:
+        return min(concurrency, max(2, self.connections))  # more would time out waiting for a connection
+
     @model_validator(mode="after")
     def _has_both(self) -> Self:
         if bool(self.username) != bool(self.password):

@@ -62,6 +62,9 @@ class TwilioSettings(ProviderSettings):
     senders: dict[Name, Text] = Field({}, description="A number or a Messaging Service SID, by priority.")
     base_url: HttpUrl = HttpUrl("https://api.twilio.com")
 
+    def tiers_named(self) -> list[str]:
+        return list(self.senders)
+
     @model_validator(mode="after")
     def _has_sender(self) -> Self:
         if not (self.sender or self.messaging_service_sid):

@@ -208,6 +208,8 @@ CREATE TABLE postbell.history (
     provider        text,
     message_id      text,
     segments        integer,
+    country         text,
+    cost            numeric,
     parent_id       uuid,
     UNIQUE (notification_id, attempt, outcome)
 ) PARTITION BY RANGE (notification_id);

@@ -36,12 +36,15 @@ WHERE parent_id IS NOT NULL;
 -- Two branches, so that each can use its index.
 CREATE VIEW audit.attempts AS
 SELECT notification_id, push_id, attempt, provider, outcome, detail, message_id AS provider_message_id,
-       at AS called_at, seconds, segments
+       at AS called_at, seconds,
+           segments, country, cost
 FROM (
-    SELECT notification_id, NULL::uuid AS push_id, attempt, provider, outcome, detail, message_id, at, seconds, segments
+    SELECT notification_id, NULL::uuid AS push_id, attempt, provider, outcome, detail, message_id, at, seconds,
+           segments, country, cost
     FROM postbell.history WHERE parent_id IS NULL
     UNION ALL
-    SELECT parent_id, notification_id, attempt, provider, outcome, detail, message_id, at, seconds, segments
+    SELECT parent_id, notification_id, attempt, provider, outcome, detail, message_id, at, seconds,
+           segments, country, cost
     FROM postbell.history WHERE parent_id IS NOT NULL
 ) calls
 WHERE outcome IS NOT NULL;

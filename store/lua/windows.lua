@@ -19,11 +19,15 @@ local function keep_until(key, moment)
     end
 end
 
+local function member_of(window, slot)
+    return window[5] ~= '' and window[5] or slot
+end
+
 local function refuse(slot, windows, give_up_at)
     local latest, full
     for index, window in ipairs(windows) do
         local key, most, span = prefix .. window[1], window[2], window[3]
-        if fits_at(key, most, span, 0) and (tonumber(redis.call('ZSCORE', key, slot)) or 0) <= now - span then
+        if fits_at(key, most, span, 0) and (tonumber(redis.call('ZSCORE', key, member_of(window, slot))) or 0) <= now - span then
             if not window[4] then
                 return {fits_at(key, most, span, 0), index - 1}
             end
@@ -52,7 +56,7 @@ for index, wanted in ipairs(request.slots) do
         for _, window in ipairs(windows) do
             local key, span = prefix .. window[1], window[3]
             redis.call('ZREMRANGEBYSCORE', key, '-inf', now - span)
-            redis.call('ZADD', key, 'NX', now, slot)
+            redis.call('ZADD', key, 'NX', now, member_of(window, slot))
             redis.call('PEXPIRE', key, math.ceil(span * 1000))
         end
     end

@@ -57,7 +57,7 @@ FROM new;
 -- name: load
 -- The notifications with what an envelope needs of their events. The lateral join keeps it to index probes.
 SELECT coalesce(json_agg(found), '[]')::text FROM (
-    SELECT n.state, n.reason, (e.event).options, json_build_object(
+    SELECT n.state, n.reason, date_part('epoch', n.sent_at) AS sent_at, (e.event).options, json_build_object(
         'id', n.id, 'rule', n.rule, 'recipient_id', n.recipient_id, 'channel', n.channel,
         'priority', n.priority, 'expires_at', date_part('epoch', n.expires_at), 'address', n.address,
         'template_version', n.template_version, 'profile', coalesce(n.profile, '{}'),

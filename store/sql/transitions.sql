@@ -6,7 +6,7 @@ WITH move AS (
         id uuid, attempt int, failures int, state text, reason text, detail text, due_at float8,
         stop_id bigint, digest_key text, digest_id uuid, replay bool, unchanged bool, pins json,
         outcome text, provider text, called_at float8, seconds real, message_id text, call_detail text,
-        segments int, parent_id uuid)
+        segments int, country text, cost numeric, parent_id uuid)
 ), moved AS (
     UPDATE postbell.notifications n SET
         state = m.state,
@@ -40,11 +40,11 @@ WITH move AS (
 ), noted AS (
     INSERT INTO postbell.history (
         notification_id, at, attempt, state, reason, detail, due_at, outcome, provider, seconds, message_id,
-        segments, parent_id)
+        segments, country, cost, parent_id)
     SELECT m.id, coalesce(to_timestamp(m.called_at), now()), m.attempt,
            CASE WHEN counted THEN m.state END, CASE WHEN counted THEN m.reason END,
            coalesce(m.call_detail, m.detail), CASE WHEN counted THEN to_timestamp(m.due_at) END,
-           m.outcome, m.provider, m.seconds, m.message_id, m.segments, m.parent_id
+           m.outcome, m.provider, m.seconds, m.message_id, m.segments, m.country, m.cost, m.parent_id
     FROM (SELECT *, id IN (SELECT id FROM moved) AS counted FROM move) m
     WHERE m.outcome IS NOT NULL OR counted AND m.state <> 'queued' AND m.unchanged IS NULL
     ON CONFLICT DO NOTHING

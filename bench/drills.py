@@ -1,0 +1,342 @@
+"""Outages and floods on the real servers, with several worker processes. The simulators' logs are the judge.
+
+The tests run each drill small and hold it to what does not depend on speed.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from datetime import datetime
+from itertools import groupby, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from postbell.schema.device import Device, device_id
+from postbell.store import devices
+from tests.harness import Shop, Simulator, eventually, free_port
+
+from .stage import on_sandbox, percentile
+
+PEOPLE = 20_000
+
+
+class Finding(NamedTuple):
+    text: str
+    holds: bool
+    timed: bool = False
+
+
+class Drill:
+    def __init__(self, shop: Shop, *, full: bool) -> None:
+        self.shop = shop
+        self.full = full
+        self.people = PEOPLE if full else 1000
+        self.emitted = Counter()
+        lifted = {"limits": {tier: [] for tier in ("critical", "transactional", "marketing")}}
+        shop.configure(channels={"email": lifted, "sms": lifted, "push": lifted})
+        stamp = "{{ data.kind }} {{ data.at }} {{ event.id }}"
+        shop.template(
+            "stamp", email={"subject": "s", "text": stamp}, sms={"text": stamp}, push={"body": stamp}
+        )
+        kinds = {"email": {}, "critical": {"priority": "critical"}, "bulk": {"priority": "marketing"}}
+        for kind, keys in (kinds | {"sms": {"channels": ["sms"]}, "push": {"channels": ["push"]}}).items():
+            shop.add_rule(kind, kind, template="stamp", **keys)
+
+    def size(self, full: float, short: float) -> float:
+        return full if self.full else short
+
+    async def open(self) -> None:
+        """Everyone has an email address, a number and one device: even ones on APNs, odd ones on FCM."""
+        shop = self.shop
+        await shop.open()
+        await shop.add_people(self.people)
+        shop.sql(
+            "UPDATE postbell.recipients SET phone = '+1202' || 5500000 + substr(id, 2)::int"
+            " WHERE id LIKE 'u%'"
+        )
+        tokens = [(f"{n:064x}", "apns") if n % 2 == 0 else (f"token-{n}", "fcm") for n in range(self.people)]
+        owned = [
+            Device(device_id(token), f"u{n}", provider, token) for n, (token, provider) in enumerate(tokens)
+        ]
+        await devices.register(shop.runtime.database, owned, live=True)
+        self.router = shop.spawn("router")
+        shop.spawn("scheduler")
+        await eventually(lambda: self.router.log.read_text().count("partitions_assigned") >= 4)
+
+    async def start_workers(self) -> None:
+        self.workers = [self.shop.spawn("worker") for _ in range(int(self.size(3, 2)))]
+        await eventually(lambda: all(one.log.read_text().count("consuming") >= 8 for one in self.workers))
+
+    async def emit(self, kind: str, count: int) -> None:
+        first, self.emitted[kind] = self.emitted[kind], self.emitted[kind] + count
+        data = {"kind": kind, "at": time.time()}
+        events = (
+            {"id": f"{kind}{n}", "type": kind, "user_id": f"u{n % self.people}", "data": data}
+            for n in range(first, first + count)
+        )
+        await self.shop.emit(
+            *events, topic=self.shop.runtime.project.intake_topic("critical") if kind == "critical" else None
+        )
+
+    async def steady(self, seconds: float, **rates: int) -> None:
+        started = time.monotonic()
+        for tick in range(1, int(seconds * 10) + 1):
+            await asyncio.gather(*(self.emit(kind, rate // 10) for kind, rate in rates.items()))
+            await asyncio.sleep(started + tick / 10 - time.monotonic())
+
+    async def latencies(
+        self, provider: str, kind: str, since: float = 0, until: float = float("inf")
+    ) -> list[float]:
+        """From each event's creation until the provider had it."""
+        stamps = (
+            (call["at"], *call["text"].split()) for call in await self.shop.simulator.accepted(provider)
+        )
+        return [
+            arrived - float(at)
+            for arrived, own, at, _ in stamps
+            if own == kind and since <= float(at) < until
+        ]
+
+    def logged(self, event: str) -> list[float]:
+        lines = (
+            line
+            for one in self.workers
+            for line in one.log.read_text().split("\n")[:-1]
+            if f'"{event}"' in line
+        )
+        return sorted(datetime.fromisoformat(json.loads(line)["timestamp"]).timestamp() for line in lines)
+
+    async def keeps_pace(self, provider: str, kind: str, trouble_began: float, ended: float) -> Finding:
+        before = percentile(await self.latencies(provider, kind, trouble_began - 3, trouble_began), 99)
+        during = percentile(await self.latencies(provider, kind, trouble_began, ended), 99)
+        return Finding(
+            f"{provider} keeps its pace: p99 {before * 1000:.0f} ms before, {during * 1000:.0f} ms during",
+            during < 1,
+            True,
+        )
+
+
+async def sendgrid_is_down(drill: Drill) -> list[Finding]:
+    """SendGrid answers 503 for 60 s"""
+    shop, open_for, outage = drill.shop, drill.size(10, 1), drill.size(60, 4)
+    if not drill.full:
+        shop.configure(
+            providers={"sendgrid": {"breaker": {"open_for": "1s"}}},
+            priorities={"transactional": {"retry": ["0s", *["1s"] * 4]}},
+        )
+    await drill.open()
+    await drill.start_workers()
+    load = dict.fromkeys(("email", "sms", "push"), int(drill.size(100, 40)))
+    await drill.steady(drill.size(6, 1), **load)
+    await shop.simulator.behave("sendgrid", status=503)
+    began = time.time()
+    await drill.steady(outage, **load)
+    others_done = await eventually(lambda: not shop.count("channel <> 'email' AND delivery_state <> 'sent'"))
+    ended = time.time()
+    await shop.simulator.heal()
+    await shop.settled(drill.emitted.total(), within=240)
+    opened = drill.logged("breaker_opened")[0]
+    calls = await shop.simulator.calls("sendgrid")
+    late = sum(opened + 1 < call["at"] < ended for call in calls)
+    accepted = Counter(call["text"] for call in calls if call["accepted"])
+    return [
+        Finding(
+            f"{late} calls from 1 s after the breaker opened, all probes", late <= (ended - opened) / open_for
+        ),
+        Finding("every text and push went during the outage", others_done),
+        await drill.keeps_pace("twilio", "sms", began, ended),
+        await drill.keeps_pace("fcm", "push", began, ended),
+        Finding(
+            f"{len(accepted):,} of {drill.emitted['email']:,} emails accepted, each once",
+            list(accepted.values()) == [1] * drill.emitted["email"],
+        ),
+    ]
+
+
+async def apns_hangs(drill: Drill) -> list[Finding]:
+    """APNs hangs"""
+    shop = drill.shop
+    if not drill.full:  # so that a small load fills the slots and the prefetch, and no call times out
+        shop.configure(worker={"concurrency": 10, "prefetch": 8}, providers={"apns": {"timeout": "120s"}})
+    await drill.open()
+    await drill.start_workers()
+    rate = int(drill.size(400, 200))
+    await drill.steady(drill.size(6, 1), push=rate)
+    await shop.simulator.behave("apns", latency=300)
+    began = time.time()
+    await drill.steady(drill.size(30, 4), push=rate)
+    await shop.simulator.reaches("fcm", drill.emitted["push"] // 2)
+    waiting = drill.emitted["push"] // 2 - shop.count(
+        "provider = 'apns' AND delivery_state = 'sent'", "pushes"
+    )
+    return [
+        Finding(f"FCM has all {drill.emitted['push'] // 2:,} while {waiting:,} wait for APNs", waiting > 0),
+        await drill.keeps_pace("fcm", "push", began, time.time()),
+    ]
+
+
+async def tokens_are_dead(drill: Drill) -> list[Finding]:
+    """10,000 dead tokens"""
+    shop, count = drill.shop, int(drill.size(10_000, 400))
+    await drill.open()
+    await drill.start_workers()
+    await shop.simulator.behave("apns", status=410)
+    await shop.simulator.behave("fcm", status=404, reason="UNREGISTERED")
+    await drill.emit("push", count)
+    await shop.settled(count, within=240)
+    retired, calls = shop.count("state = 'retired'", "devices"), len(await shop.simulator.calls())
+    return [
+        Finding("no breaker opened", not drill.logged("breaker_opened")),
+        Finding(f"{retired:,} tokens retired in {calls:,} calls", retired == calls == count),
+    ]
+
+
+async def _critical_passes(
+    drill: Drill, kind: str, count: int, seconds: float, limit: float
+) -> list[Finding]:
+    shop = drill.shop
+    await drill.open()
+    await drill.emit(kind, count)
+    await shop.routed(count, within=300)
+    await drill.start_workers()
+    await shop.simulator.reaches("sendgrid", 1)
+    await drill.steady(seconds, critical=20)
+    await eventually(
+        lambda: shop.count("priority = 'critical' AND delivery_state = 'sent'") == drill.emitted["critical"]
+    )
+    waiting = count - shop.count("priority <> 'critical' AND delivery_state = 'sent'")
+    p99 = percentile(await drill.latencies("sendgrid", "critical"), 99)
+    return [
+        Finding(
+            f"all {drill.emitted['critical']} critical messages went, with {waiting:,} still waiting",
+            waiting > 0,
+        ),
+        Finding(f"critical p99 {p99 * 1000:.0f} ms, against {limit * 1000:.0f} ms", p99 < limit, True),
+    ]
+
+
+async def marketing_fills_the_quota(drill: Drill) -> list[Finding]:
+    """200,000 marketing messages wait and the quota is full"""
+    quota = int(drill.size(500, 200))
+    drill.shop.configure(providers={"sendgrid": {"quota": f"{quota}/s"}})
+    await drill.shop.simulator.behave("sendgrid", latency=0.05)
+    findings = await _critical_passes(drill, "bulk", int(drill.size(200_000, 5000)), drill.size(30, 3), 0.25)
+    times = [call["at"] for call in await drill.shop.simulator.calls() if call["text"].startswith("bulk")]
+    rate = (len(times) - 1) / (times[-1] - times[0])
+    return [
+        *findings,
+        Finding(f"marketing used {rate / quota:.0%} of the quota, against 70%", rate <= 0.75 * quota),
+    ]
+
+
+async def transactional_backs_up(drill: Drill) -> list[Finding]:
+    """100,000 transactional messages wait"""
+    if not drill.full:
+        drill.shop.configure(worker={"concurrency": 10, "prefetch": 4})
+    await drill.shop.simulator.behave("sendgrid", latency=0.05)
+    return await _critical_passes(drill, "email", int(drill.size(100_000, 8000)), drill.size(20, 2), 1)
+
+
+async def one_sms_provider_degrades(drill: Drill) -> list[Finding]:
+    """One of two SMS providers degrades"""
+    shop, port, quota, every = drill.shop, free_port(), 70, drill.size(4, 1)
+    credentials = {name: value for name, value in shop.env.items() if name.startswith("TWILIO_")}
+    command = [sys.executable, "-m", "postbell.sandbox.simulators", "--port", str(port)]
+    shop.processes.append(subprocess.Popen(command, env={"PATH": os.environ["PATH"]} | credentials))  # noqa: ASYNC220
+    twilio, other = shop.settings["providers"]["twilio"], Simulator(f"http://127.0.0.1:{port}")
+    shop.configure(
+        providers={"other": twilio | {"base_url": f"http://127.0.0.1:{port}", "quota": f"{quota}/s"}},
+        channels={
+            "sms": {
+                "providers": ["twilio", "other"],
+                "failover": {"every": f"{every}s", "return_after": f"{2 * every}s", "least_calls": 5},
+            }
+        },
+        priorities={"transactional": {"retry": ["0s", *["1s"] * 9]}},
+    )
+    await drill.open()
+    await drill.start_workers()
+    channel, seen = shop.runtime.project.settings.channels["sms"], []
+
+    async def run(steps: float, *, failing: bool, until: float | None = None) -> None:
+        for _ in range(int(steps * every * 5)):
+            if failing:
+                await shop.simulator.behave("twilio", status=503, times=2)
+            await drill.steady(0.2, sms=80)
+            seen.append(
+                (time.time(), (await shop.runtime.breakers.shares("sms", channel, only_read=True))["twilio"])
+            )
+            if seen[-1][1] == until:
+                return
+
+    async with other.session:
+        await run(1, failing=False)
+        await run(12, failing=True, until=20)
+        await shop.simulator.heal()
+        await run(20, failing=False, until=50)
+        await shop.settled(drill.emitted["sms"], within=120)
+        others = await other.accepted()
+    steps = [next(group) for _, group in groupby(seen, key=lambda sample: sample[1])]
+    shares = [round(share) for _, share in steps]
+    gap = min((later[0] - earlier[0] for earlier, later in pairwise(steps[1:])), default=0)
+    times = sorted(call["at"] for call in others)
+    busiest = max(
+        sum(start <= at < start + 1 for at in times[index : index + 2 * quota])
+        for index, start in enumerate(times)
+    )
+    accepted = Counter(call["text"] for call in (*others, *await shop.simulator.accepted("twilio")))
+    in_steps = all(abs(later - earlier) <= 10 for earlier, later in pairwise(shares))
+    return [
+        Finding(
+            f"its share went {' → '.join(map(str, shares))}",
+            in_steps and min(shares) <= 20 and shares[-1] == 50,
+        ),
+        Finding(f"the steps were at least {gap:.1f} s apart, with {every:g} s set", gap > every - 0.5, True),
+        Finding(f"the other's busiest second had {busiest} calls, of {quota}", busiest <= quota, True),
+        Finding(
+            f"{len(accepted):,} texts accepted, each once",
+            list(accepted.values()) == [1] * drill.emitted["sms"],
+        ),
+    ]
+
+
+DRILLS = {
+    drill.__name__: drill
+    for drill in (
+        sendgrid_is_down,
+        apns_hangs,
+        tokens_are_dead,
+        marketing_fills_the_quota,
+        transactional_backs_up,
+        one_sms_provider_degrades,
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("drills", nargs="*", metavar="DRILL", help=f"some of: {', '.join(DRILLS)}")
+    names = parser.parse_args().drills or list(DRILLS)
+    if unknown := set(names) - set(DRILLS):
+        parser.error(f"there is no drill {unknown.pop()}")
+
+    async def run(servers: dict[str, str], directory: Path) -> bool:
+        all_hold = True
+        for name in names:
+            print(f"\n{DRILLS[name].__doc__}", flush=True)
+            async with Shop(servers, directory / name) as shop:
+                for finding in await DRILLS[name](Drill(shop, full=True)):
+                    print(f"  {'ok    ' if finding.holds else 'MISSED'} {finding.text}", flush=True)
+                    all_hold &= bool(finding.holds)
+        return all_hold
+
+    sys.exit(0 if on_sandbox(run) else 1)
+
+
+if __name__ == "__main__":
+    main()
