@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := api cli config delivery operations router sandbox schema store telemetry
 
-.PHONY: install demo test lint format bench drill pins schemas clean
+.PHONY: install demo test lint format bench drill scale pins schemas clean
 
 install: .venv/installed
 
@@ -36,6 +36,9 @@ bench: install
 
 drill: install
 	$(BIN)/python -m bench.drills
+
+scale: install
+	$(BIN)/python -m bench.scale
 
 pins:
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

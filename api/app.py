@@ -8,23 +8,54 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
+from ..operations.campaigns.model import NoSuchCampaign
 from ..operations.keys import Key
 from ..schema.errors import InvalidField, PostbellError
+from ..schema.event import Rejected
 from ..store.outage import Stopped, Unreachable
 from ..store.runtime import Runtime
 from ..telemetry import metrics
 from ..telemetry.logs import locate, log
-from . import addresses, callbacks, external, notifications, operate, preferences, recipients
+from . import (
+    addresses,
+    callbacks,
+    campaigns,
+    external,
+    gateway,
+    inbox,
+    notifications,
+    operate,
+    preferences,
+    recipients,
+)
 from .auth import Guard
 from .endpoint import ANY_KEY, MAX_BODY_BYTES, OPEN, SIGNED, Endpoint, Endpoints, Request
+from .hub import Hub
 from .openapi import openapi
 from .problems import Problem, invalid
 
 endpoint = Endpoints(
     one
-    for part in (notifications, recipients, preferences, addresses, operate, external, callbacks)
+    for part in (
+        notifications,
+        recipients,
+        preferences,
+        addresses,
+        operate,
+        external,
+        callbacks,
+        inbox,
+        gateway,
+        campaigns,
+    )
     for one in part.endpoint
 )
+_INBOX_HEADERS = {
+    "Access-Control-Allow-Origin": "*",
+    "Access-Control-Allow-Headers": "Authorization, Content-Type, Last-Event-ID",
+    "Access-Control-Max-Age": "7200",
+    "Cache-Control": "no-store",
+}
 _NOBODY = Key("", [])
 _TOO_LARGE = f"A body is at most {MAX_BODY_BYTES:,} bytes."
 
@@ -67,7 +98,7 @@ def create_app(runtime: Runtime) -> web.Application:
             if (http.content_length or 0) > MAX_BODY_BYTES:
                 raise Problem(413, _TOO_LARGE)
             result = await one.handler(Request(http, runtime, key))
-            if isinstance(result, web.Response):
+            if isinstance(result, web.StreamResponse):
                 return result
             if result is None:
                 return web.Response(status=one.status)
@@ -79,11 +110,27 @@ def create_app(runtime: Runtime) -> web.Application:
 
     app = web.Application(middlewares=[_answer_errors], client_max_size=MAX_BODY_BYTES)
     app.add_routes(map(route, endpoint))
+    app[gateway.HUB], app[gateway.STREAMS] = Hub(runtime), set()
+    app.on_response_prepare.append(_share_inbox)
+    app.on_shutdown.append(_end_streams)
     return app
+
+
+async def _share_inbox(request: web.Request, response: web.StreamResponse) -> None:
+    """Any page may call the inbox: it uses no cookie, so a page gets only what its own token opens."""
+    if request.path.startswith(inbox.PREFIX):
+        response.headers.update(_INBOX_HEADERS)
+
+
+async def _end_streams(app: web.Application) -> None:
+    for stream in app[gateway.STREAMS]:
+        stream.cancel()
 
 
 @web.middleware
 async def _answer_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.method == "OPTIONS" and request.path.startswith(inbox.PREFIX):
+        return web.Response(status=204)  # a browser's question, which the headers answer
     try:
         response = await handler(request)
     except Exception as error:
@@ -98,6 +145,10 @@ def _as_problem(error: Exception) -> Problem:
             return error
         case InvalidField():
             return invalid([((error.field,), error.cause)])
+        case NoSuchCampaign():
+            return Problem(404, str(error))
+        case Rejected():
+            return invalid([((), str(error))])
         case web.HTTPRequestEntityTooLarge():
             return Problem(413, _TOO_LARGE)
         case web.HTTPException():
@@ -113,7 +164,8 @@ def _as_problem(error: Exception) -> Problem:
 
 
 async def run_api(runtime: Runtime, host: str, port: int) -> None:
-    runner = web.AppRunner(create_app(runtime), access_log=None, shutdown_timeout=10)
+    app = create_app(runtime)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=10)
     await runner.setup()
     try:
         try:
@@ -121,6 +173,6 @@ async def run_api(runtime: Runtime, host: str, port: int) -> None:
         except OSError as error:
             raise PostbellError(f"The API cannot listen on {host}:{port}: {error.strerror}") from None
         log.info("listening", url=f"http://{host}:{runner.addresses[0][1]}")
-        await runtime.stopping.wait()
+        await app[gateway.HUB].run()
     finally:
         await runner.cleanup()

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -18,6 +19,7 @@ from typing import NamedTuple
 
 from postbell.schema.device import Device, device_id
 from postbell.store import devices
+from postbell.store.broker import lanes_of
 from tests.harness import Shop, Simulator, eventually, free_port
 
 from .stage import on_sandbox, percentile
@@ -36,6 +38,7 @@ class Drill:
         self.shop = shop
         self.full = full
         self.people = PEOPLE if full else 1000
+        self.has_devices = True
         self.emitted = Counter()
         lifted = {"limits": {tier: [] for tier in ("critical", "transactional", "marketing")}}
         shop.configure(channels={"email": lifted, "sms": lifted, "push": lifted})
@@ -59,18 +62,26 @@ class Drill:
             "UPDATE postbell.recipients SET phone = '+1202' || 5500000 + substr(id, 2)::int"
             " WHERE id LIKE 'u%'"
         )
-        tokens = [(f"{n:064x}", "apns") if n % 2 == 0 else (f"token-{n}", "fcm") for n in range(self.people)]
+        tokens = [
+            (f"{n:064x}", "apns") if n % 2 == 0 else (f"token-{n}", "fcm")
+            for n in range(self.people * self.has_devices)
+        ]
         owned = [
             Device(device_id(token), f"u{n}", provider, token) for n, (token, provider) in enumerate(tokens)
         ]
         await devices.register(shop.runtime.database, owned, live=True)
         self.router = shop.spawn("router")
-        shop.spawn("scheduler")
+        self.scheduler = shop.spawn("scheduler")
         await eventually(lambda: self.router.log.read_text().count("partitions_assigned") >= 4)
 
-    async def start_workers(self) -> None:
-        self.workers = [self.shop.spawn("worker") for _ in range(int(self.size(3, 2)))]
-        await eventually(lambda: all(one.log.read_text().count("consuming") >= 8 for one in self.workers))
+    async def start_workers(self, count: int = 0) -> None:
+        self.workers = [self.shop.spawn("worker") for _ in range(count or int(self.size(3, 2)))]
+        await eventually(
+            lambda: all(
+                one.log.read_text().count("consuming") >= len(lanes_of(self.shop.runtime.project))
+                for one in self.workers
+            )
+        )
 
     async def emit(self, kind: str, count: int) -> None:
         first, self.emitted[kind] = self.emitted[kind], self.emitted[kind] + count
@@ -318,19 +329,19 @@ DRILLS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("drills", nargs="*", metavar="DRILL", help=f"some of: {', '.join(DRILLS)}")
-    names = parser.parse_args().drills or list(DRILLS)
-    if unknown := set(names) - set(DRILLS):
+def run_drills(drills: dict[str, Callable[[Drill], Awaitable[list[Finding]]]], description: str) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("drills", nargs="*", metavar="DRILL", help=f"some of: {', '.join(drills)}")
+    names = parser.parse_args().drills or list(drills)
+    if unknown := set(names) - set(drills):
         parser.error(f"there is no drill {unknown.pop()}")
 
     async def run(servers: dict[str, str], directory: Path) -> bool:
         all_hold = True
         for name in names:
-            print(f"\n{DRILLS[name].__doc__}", flush=True)
+            print(f"\n{drills[name].__doc__}", flush=True)
             async with Shop(servers, directory / name) as shop:
-                for finding in await DRILLS[name](Drill(shop, full=True)):
+                for finding in await drills[name](Drill(shop, full=True)):
                     print(f"  {'ok    ' if finding.holds else 'MISSED'} {finding.text}", flush=True)
                     all_hold &= bool(finding.holds)
         return all_hold
@@ -339,4 +350,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_drills(DRILLS, __doc__)

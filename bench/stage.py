@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import uvloop
 
-from postbell.cli.serve import relax_garbage_collector
+from postbell.cli.serve import raise_file_limit, relax_garbage_collector
 from postbell.sandbox.sandbox import Sandbox
 from postbell.telemetry.logs import configure_logs
 
@@ -19,6 +19,7 @@ def on_sandbox(work: Callable[[dict[str, str], Path], Awaitable[T]]) -> T:
     """Run with the variables of throwaway servers, and a scratch directory."""
     configure_logs("warning")
     relax_garbage_collector()  # as the roles do, or a bare send loop would lose a third of its rate
+    raise_file_limit()
     with tempfile.TemporaryDirectory(prefix="postbell-bench-") as directory:
         sandbox = Sandbox(Path(directory) / "sandbox", print)
         try:

@@ -13,7 +13,7 @@ app = typer.Typer(help="Keys for the HTTP API.", no_args_is_help=True)
 def create(
     name: Annotated[str, typer.Argument(help="Who uses it. The trail names it as the origin of changes.")],
     scope: Annotated[
-        list[str] | None, typer.Option(help="send, read, explain, recipients, deliver or operate.")
+        list[str] | None, typer.Option(help="May be repeated. Leave it out to list them.")
     ] = None,
     config: Config = DEFAULT_CONFIG,
 ) -> None:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from . import addresses, demo, keys, operate, project, providers, recipients, roles, sandbox, trail
+from . import addresses, campaign, demo, keys, operate, project, providers, recipients, roles, sandbox, trail
 
 app = typer.Typer(
     help="Turns business events on Kafka into messages, and can say of each what happened and why.",
@@ -24,6 +24,7 @@ for commands in (
     demo.app,
 ):
     app.add_typer(commands)
+app.add_typer(campaign.app, name="campaign")
 app.add_typer(keys.app, name="keys")
 app.add_typer(sandbox.app, name="sandbox")
 

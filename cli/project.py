@@ -113,6 +113,16 @@ def webhook_secret(provider: str, config: Config = DEFAULT_CONFIG) -> None:
 
 
 @app.command()
+def inbox_component() -> None:
+    """Print the JavaScript of <postbell-inbox>, to serve with your own pages."""
+    from importlib.resources import files
+
+    from .. import api
+
+    typer.echo(files(api).joinpath("postbell-inbox.js").read_text(encoding="utf-8"), nl=False)
+
+
+@app.command()
 def schema(name: Annotated[Literal["event", "envelope", "config", "openapi"], typer.Argument()]) -> None:
     """Print the JSON Schema of the event, the envelope or the configuration, or the OpenAPI document."""
     from ..api.app import document

@@ -2,9 +2,10 @@
 
 import asyncio
 import gc
+import resource
 import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,9 +55,19 @@ def relax_garbage_collector() -> None:
     gc.set_threshold(50_000, 10, 10)
 
 
+def raise_file_limit() -> None:
+    """Every call and every live client is a socket, and the usual limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, 100_000 if hard < 0 else min(hard, 100_000)), hard)
+        )
+
+
 async def _until_signal(runtime: Runtime, roles: Roles) -> None:
     loop = asyncio.get_running_loop()
     relax_garbage_collector()
+    raise_file_limit()
     try:
         async with asyncio.timeout(None) as deadline:
 

@@ -31,6 +31,7 @@ class Environment(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="POSTBELL_", env_ignore_empty=True)
 
     database_url: Annotated[SecretStr, _starting_with("postgresql", "postgres")]
+    replica_url: Annotated[SecretStr, _starting_with("postgresql", "postgres")] | None = None
     redis_url: Annotated[SecretStr, _starting_with("redis", "rediss", "unix")]
     amqp_url: Annotated[SecretStr, _starting_with("amqp", "amqps")]
     kafka_url: str = Field(pattern=r"^[^,/\s]+:\d+(,[^,/\s]+:\d+)*$")

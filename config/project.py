@@ -88,6 +88,17 @@ class Project:
         """Whether any of several providers can take its messages. A device belongs to one."""
         return len(self.settings.channels[channel].providers) > 1 and self.addresses[channel] != "device"
 
+    def is_in_app(self, channel: str) -> bool:
+        providers = self.settings.channels[channel].providers if channel in self.settings.channels else ()
+        return any(self.settings.providers[name]["kind"] == "in_app" for name in providers)
+
+    def campaign_rules(self, event_type: str) -> list[Rule]:
+        """A rule with an audience of its own would tell it once for every member."""
+        return [rule for rule in self.rules_for(event_type) if rule.channels and not (rule.to or rule.topic)]
+
+    def campaign_channels(self, event_type: str) -> list[str]:
+        return sorted({channel for rule in self.campaign_rules(event_type) for channel in rule.all_channels})
+
     def link(self, path: str) -> str | None:
         return f"{str(self.settings.public_url).rstrip('/')}/{path}" if self.settings.public_url else None
 

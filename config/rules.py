@@ -44,6 +44,13 @@ class Digest(Section):
 class Fallback(Section):
     channel: Text
     after: Duration | None = Field(None, description="Also if no delivery is confirmed within this time.")
+    unless: Literal["delivered", "read"] = Field("delivered", description="What counts as confirmed.")
+
+    @model_validator(mode="after")
+    def _has_a_deadline(self) -> Self:
+        if self.unless == "read" and not self.after:
+            raise ValueError("unless: read needs after")
+        return self
 
 
 class Cancels(Section):

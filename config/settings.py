@@ -196,7 +196,9 @@ class Channel(Section):
     adjacent: Adjacent = Adjacent()
     verified_event: Text | None = Field(None, description="The type of event that says that a code was used.")
     cap: Cap | None = None
-    quiet_hours: bool = Field(True, description="False for a channel that disturbs nobody.")
+    quiet_hours: bool | None = Field(
+        None, description="Whether they apply. The default is yes, except in-app."
+    )
     countries: list[Annotated[str, AfterValidator(country_code)]] | None = None
 
     @model_validator(mode="after")
@@ -262,9 +264,25 @@ class WorkerSettings(Section):
     prefetch: int = Field(100, ge=1, le=2000, description="Envelopes held, for each channel and lane.")
 
 
+class GatewaySettings(Section):
+    """For the live clients of the in-app inbox, in each API process."""
+
+    connections: int = Field(20_000, ge=1)
+    accept_rate: int = Field(500, ge=1, description="New connections a second.")
+    send_timeout: Duration = Field(10.0, description="A client that takes nothing for this long is cut off.")
+    token_life: Duration = 15 * MINUTE
+
+
+class CampaignSettings(Section):
+    rate: float = Field(500, gt=0, description="Members a second, unless a campaign says otherwise.")
+    ramp: Duration = MINUTE
+    backlog: Duration = Field(5.0, description="A campaign waits while its queue is this far behind.")
+
+
 class Retention(Section):
     inbox: Duration = Field(30 * DAY, description="How long a repeat is recognised.")
     devices: Duration = Field(270 * DAY, description="How long a push token lives without being registered.")
+    in_app: Duration = Field(180 * DAY, description="How long a message stays in the in-app inbox.")
     unrouted: Duration = Field(3 * DAY, description="How long rejected and unmatched events are replayable.")
 
 
@@ -288,6 +306,8 @@ class Settings(Section):
     status: list[StatusSink] = []
     router: RouterSettings = RouterSettings()
     worker: WorkerSettings = WorkerSettings()
+    gateway: GatewaySettings = GatewaySettings()
+    campaigns: CampaignSettings = CampaignSettings()
     retention: Retention = Retention()
 
     @field_validator("priorities", mode="before")

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, NamedTuple
 
-from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 _UNITS = {
@@ -67,7 +67,10 @@ Wait = Annotated[
 ]
 Duration = Annotated[Wait, Field(gt=0)]
 RateSetting = Annotated[
-    Rate, PlainValidator(parse_rate), WithJsonSchema({"type": "string", "examples": ["10/day"]})
+    Rate,
+    PlainValidator(parse_rate),
+    PlainSerializer(str),
+    WithJsonSchema({"type": "string", "examples": ["10/day"]}),
 ]
 Rates = Annotated[
     list[RateSetting], BeforeValidator(one_or_many, json_schema_input_type=list[RateSetting] | RateSetting)

@@ -54,6 +54,7 @@ class LaneWorker:
             for name in self._split.backlogs:
                 settings = runtime.project.provider(name)
                 provider = provider_classes()[settings.kind](name, settings, runtime.keyring)
+                provider.open(runtime)
                 opened.push_async_callback(provider.close)
                 sender = Sender(runtime, provider, self._split, self._recorder, self._lease)
                 sending.append(tasks.create_task(until_stopped(sender.run())))

@@ -7,12 +7,12 @@ from functools import partial
 
 from ..schema.notification import Call, Move, Notification, Verdict
 from ..schema.states import Outcome, State
+from ..store.batcher import Batcher
 from ..store.broker import TRANSIENT
 from ..store.outage import Unreachable, reaching
 from ..store.runtime import Runtime
 from ..telemetry import metrics
 from ..telemetry.logs import log
-from .batcher import Batcher
 from .effects import record
 from .health import report_calls
 from .job import Job

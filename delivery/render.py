@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import msgspec
 from msgspec.structs import replace
 
 from ..config.compose import compose, versions_of
@@ -41,9 +42,14 @@ class Renderer:
             token = (await runtime.address_key()).unsubscribe_token(notification.address, notification.id)
             link = project.link(f"unsubscribe/{token}")
         try:
-            parts = compose(
-                notification, full_data(notification.event, runtime.keyring), self._templates, link
+            # An inbox keeps what it is given, so it gets secret fields masked.
+            masked = notification.event.sealed and project.is_in_app(notification.channel)
+            data = (
+                msgspec.json.decode(notification.event.data)
+                if masked
+                else full_data(notification.event, runtime.keyring)
             )
+            parts = compose(notification, data, self._templates, link)
         except Unsealable as error:
             return Verdict(State.DEAD, Reason.SECRET_UNREADABLE, str(error))
         except Exception as error:

@@ -15,6 +15,8 @@ SCOPES = {
     "explain": "dry runs, which show recipients' data in rendered messages",
     "recipients": "read and change recipients and their preferences",
     "deliver": "claim and report the notifications of external channels",
+    "inbox": "make tokens for recipients' in-app inboxes",
+    "campaigns": "start and control campaigns",
     "operate": "pause, resume, cancel and replay",
 }
 

@@ -46,13 +46,17 @@ async def watch_servers(runtime: Runtime, needed: Collection[str]) -> None:
     runtime.health.unready = "stopping"
 
 
-async def lane_ages(runtime: Runtime) -> dict[tuple[str, str], float]:
+async def lane_ages(
+    runtime: Runtime, channels: Collection[str] = (), only_tiers: Collection[str] = ()
+) -> dict[tuple[str, str], float]:
     """By channel and lane. It comes from the trail, so it also grows when no worker is running."""
     project = runtime.project
     ages: dict[tuple[str, str], float] = dict.fromkeys(lanes_of(project), 0.0)
     tiers = project.settings.priorities
     routes = [
-        {"channel": channel, "priority": tier} for channel in project.settings.channels for tier in tiers
+        {"channel": channel, "priority": tier}
+        for channel in channels or project.settings.channels
+        for tier in only_tiers or tiers
     ]
     for channel, tier, age in await runtime.database.rows(_SQL["oldest_queued"], routes=routes):
         ages[channel, tiers[tier].lane] = max(ages.get((channel, tiers[tier].lane), 0), age)

@@ -12,6 +12,8 @@ from ..store.timers import Timer
 from ..telemetry.logs import locate, log
 from . import upkeep
 from .announce import STATUS, announce
+from .campaigns.model import CAMPAIGN
+from .campaigns.pace import pace_campaigns
 from .fanout import expand
 from .flush import flush_digests
 from .release import release
@@ -25,6 +27,7 @@ _HANDLERS: dict[str, Callable[[Runtime, list[Timer]], Awaitable[None]]] = {
     digests.DIGEST: flush_digests,
     topics.PAGE: expand,
     STATUS: announce,
+    CAMPAIGN: pace_campaigns,
     stops.CANCEL: mark_cancelled,
     upkeep.KIND: upkeep.run_upkeep,
 }

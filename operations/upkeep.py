@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from ..config.units import HOUR, MINUTE
-from ..store import devices, inbox, stops, timers, trail
+from ..store import devices, feeds, inbox, stops, timers, trail
 from ..store.broker import routing_keys
 from ..store.migrations import make_partitions
 from ..store.runtime import Runtime
@@ -39,6 +39,10 @@ async def _devices(runtime: Runtime) -> int:
     )
 
 
+async def _feeds(runtime: Runtime) -> int:
+    return await feeds.trim(runtime.database, time.time() - runtime.project.settings.retention.in_app, _PAGE)
+
+
 async def _unpaused(runtime: Runtime) -> int:
     return await timers.wake_unpaused(runtime.database, _PAGE)
 
@@ -61,6 +65,7 @@ _JOBS: dict[str, tuple[float, Callable[[Runtime], Awaitable[int]]]] = {
     "inbox": (MINUTE, _inbox),
     "sealed": (15, _sealed),
     "devices": (HOUR, _devices),
+    "feeds": (HOUR, _feeds),
     "stops": (HOUR, _stops),
     "unpaused": (0.5, _unpaused),
     "sweep": (MINUTE, sweep),

@@ -8,7 +8,7 @@ from ..config.jinja import EvaluationError
 from ..config.project import Project
 from ..config.rules import Rule
 from ..schema.event import DEFAULT_SOURCE, MAX_EVENT_BYTES, Event
-from ..schema.notification import Origin
+from ..schema.notification import CAMPAIGN_TOPIC, Origin
 from ..schema.states import EventOutcome, EventReason
 from ..store import topics
 from ..store.database import Sql
@@ -58,6 +58,8 @@ async def decide_batch(
         if arrival.event and not arrival.rejection and (rules := project.rules_for(arrival.event.type)):
             occurrence = routed.occurrence = _occurrence(runtime, routed.row, arrival.event, rules)
             occurrence.record_time, occurrence.replayed_at = arrival.record.timestamp, now if replay else None
+            if arrival.record.topic == CAMPAIGN_TOPIC:
+                rules = project.campaign_rules(arrival.event.type)
             matches += [
                 (routed, found) for rule in rules if (found := _apply(routed, rule, occurrence, project, now))
             ]
@@ -73,9 +75,15 @@ async def decide_batch(
             decisions = [
                 made for one in found.recipients for made in decide(found, one, project, standing, now)
             ]
-            routed.decisions += decisions
             if found.recipients and not decisions:
                 routed.unmet.append(found.rule.name)
+            # A campaign tells a member once on each channel, by the first rule that applies.
+            taken = (
+                [one.notification.channel for one in routed.decisions]
+                if routed.row.topic == CAMPAIGN_TOPIC
+                else ()
+            )
+            routed.decisions += [one for one in decisions if one.notification.channel not in taken]
         await admit(runtime.redis, [made for routed in results for made in routed.decisions], dry_run=dry_run)
 
     for routed, arrival in zip(results, arrivals.values(), strict=True):
@@ -180,7 +188,7 @@ def _keep_unrouted(runtime: Runtime, routed: Routed, arrival: Arrival, until: fl
         row.outcome = EventOutcome.NO_RULE
         row.reason = EventReason.CONDITION_FALSE if routed.unmet else EventReason.NO_MATCHING_RULE
     row.data = row.options = row.sealed = None
-    if len(arrival.record.value) <= MAX_EVENT_BYTES:
+    if len(arrival.record.value) <= MAX_EVENT_BYTES and row.topic != CAMPAIGN_TOPIC:
         row.sealed, row.keep_until = (
             runtime.keyring.seal(msgspec.msgpack.encode(arrival.record), row.id),
             until,

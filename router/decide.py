@@ -9,7 +9,17 @@ from ..config.jinja import EvaluationError
 from ..config.project import Project
 from ..schema.device import DEVICE, Device
 from ..schema.ids import notification_id
-from ..schema.notification import GO, NO_TERMS, Move, Notification, Standby, Terms, Verdict
+from ..schema.notification import (
+    CAMPAIGN_TIER,
+    CAMPAIGN_TOPIC,
+    GO,
+    NO_TERMS,
+    Move,
+    Notification,
+    Standby,
+    Terms,
+    Verdict,
+)
 from ..schema.states import Reason, State
 from ..store.standing import Standing
 from .case import Case
@@ -117,7 +127,8 @@ def _conclude(case: Case, verdict: Verdict, check: str | None = None) -> Decisio
 
 def _plan(match: Match, recipient_id: str, project: Project, standing: Standing, now: float) -> list[Case]:
     occurrence, rule = match.occurrence, match.rule
-    origin, priority = occurrence.origin, rule.priority_for(occurrence.event)
+    origin = occurrence.origin
+    priority = CAMPAIGN_TIER if origin.topic == CAMPAIGN_TOPIC else rule.priority_for(occurrence.event)
     profile: dict[str, Any] | None = standing.profiles.get(recipient_id)
     if inline := match.inline.get(recipient_id):
         profile = (profile or {"id": recipient_id}) | inline
@@ -130,8 +141,9 @@ def _plan(match: Match, recipient_id: str, project: Project, standing: Standing,
         if rule.fallback:
             notification.fallback_id = next(iter(ids[max(index + 1, first) :]), None)
             if index >= first:
+                step = rule.fallback[index - first]
                 standby = Standby(
-                    [ids[:first], *([one] for one in ids[first:index])], rule.fallback[index - first].after
+                    [ids[:first], *([one] for one in ids[first:index])], step.after, step.unless
                 )
         notification.terms = _terms(match, channel, project, bool(inline), standby)
         case = Case(notification, occurrence, rule, profile, project, standing, now, is_new=True)

@@ -26,7 +26,8 @@ def after_quiet_hours(case: Case, moment: float) -> float:
 def _hours(case: Case) -> tuple[QuietHours, ...]:
     """The tier's and the recipient's own both count, unless together they would leave no time at all."""
     notification, settings = case.notification, case.project.settings
-    if case.is_urgent or not settings.channels[notification.channel].quiet_hours:
+    apply = settings.channels[notification.channel].quiet_hours
+    if case.is_urgent or apply is False or (apply is None and case.project.is_in_app(notification.channel)):
         return ()
     by_tier = settings.priorities[notification.priority].quiet_hours
     if not (choice := case.standing.choice(notification, "quiet_hours")):

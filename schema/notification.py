@@ -11,6 +11,8 @@ from .receipt import Effect
 from .states import Outcome, Reason, State
 
 MAX_ENVELOPE_ITEMS = 100
+CAMPAIGN_TOPIC = "(campaign)"  # where its members' events come from; no Kafka topic can be named so
+CAMPAIGN_TIER = "marketing"
 
 
 def _empty_object() -> Raw:
@@ -38,6 +40,7 @@ class Standby(Struct, frozen=True):
 
     steps: list[list[str]]  # the ids of the notifications before it, step by step
     after: float | None  # how long the last step has to be confirmed
+    unless: Literal["delivered", "read"] = "delivered"
 
 
 class OnDevice(Struct, frozen=True):

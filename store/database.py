@@ -99,9 +99,18 @@ class Database(Sql):
         self._pool: AsyncConnectionPool | None = None
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._connection() as connection, connection.transaction():
+    async def transaction(self, *, roll_back: bool = False) -> AsyncIterator[Transaction]:
+        async with self._connection() as connection, connection.transaction(force_rollback=roll_back):
             yield Transaction(connection)
+
+    async def listen(self, channel: str) -> AsyncIterator[str | None]:
+        """None once it is listening, then each signal's payload."""
+        with reaching("PostgreSQL", *_TRANSIENT):
+            async with await psycopg.AsyncConnection.connect(**self._options) as connection:
+                await connection.execute(f"LISTEN {channel}".encode())
+                yield None
+                async for signal in connection.notifies():
+                    yield signal.payload
 
     async def close(self) -> None:
         if self._pool:

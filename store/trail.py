@@ -60,6 +60,7 @@ class Progress(Struct, array_like=True, gc=False):
     attempt: int  # the number of its next call
     released_at: float | None
     expires_at: float
+    is_read: bool
 
 
 async def write_events(sql: Sql, events: list[EventRow]) -> None:

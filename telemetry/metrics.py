@@ -38,3 +38,4 @@ BUDGET_USED = Gauge(
     "postbell_budget_used_ratio", "The share of a budget that is spent.", ["channel", "budget"]
 )
 SHARE = Gauge("postbell_provider_share_ratio", "A provider's share of a channel.", ["channel", "provider"])
+LIVE_CLIENTS = Gauge("postbell_inbox_clients", "Open sockets and event streams of the in-app inbox.")

@@ -244,10 +244,13 @@ class Shop:
         self.api_key = await create_key(
             self.runtime.database, f"key-{len(self._clients)}", scopes or list(SCOPES)
         )
-        client = Client(self.api_url, self.api_key)
-        self._clients.append(client)
+        client = self.client(self.api_key)
         await eventually(lambda: client.answers("/openapi.json"))
         return client
+
+    def client(self, key):
+        self._clients.append(Client(self.api_url, key))
+        return self._clients[-1]
 
     async def reloaded(self):
         """Wait until every running role has the files as they are now."""
@@ -296,7 +299,8 @@ class Shop:
     async def add_people(self, count):
         """Recipients u0, u1, ... with addresses u0@example.com, ..."""
         people = [Recipient(id=f"u{n}", name=f"User {n}", email=f"u{n}@example.com") for n in range(count)]
-        await save_recipients(self.runtime.database, people)
+        for start in range(0, count, 10_000):
+            await save_recipients(self.runtime.database, people[start : start + 10_000])
 
     async def emit(self, *events, topic=None, headers=()):
         """Write events, or raw bytes, to Kafka, keyed by user as an upstream would."""

@@ -62,7 +62,7 @@ def edit(tmp_path, monkeypatch):
         ("priority: critical", "priority: top", "there is no priority 'top'"),
         ("kind: twilio", "kind: twillio", "providers.twilio.kind: there is no kind 'twillio'"),
         ("providers: [twilio]", "providers: [twilio, sendgrid]", "do not send to the same kind of address"),
-        ("name: sale", "name: login-code", "rules[5]: login-code is given twice"),
+        ("name: sale", "name: login-code", "rules[6]: login-code is given twice"),
         ("data.total >= 1000", "data.total >=", "rules[3].when: unexpected"),
         ("\"'finance'\"", "finance", "rules[3].to: finance is not a variable here"),
         ("channels: [chat]", "channels: [sms]", "no sms section in templates/invoice_overdue.en.yaml"),

@@ -22,6 +22,7 @@ from .base import (
 )
 from .fcm import Fcm
 from .http import HttpProvider
+from .in_app import InApp
 from .sendgrid import SendGrid
 from .smtp import Smtp
 from .twilio import Twilio
@@ -49,6 +50,7 @@ __all__ = [
 PROVIDERS: dict[str, type[Provider[Any]]] = {
     "apns": Apns,
     "fcm": Fcm,
+    "in_app": InApp,
     "sendgrid": SendGrid,
     "smtp": Smtp,
     "twilio": Twilio,

@@ -16,6 +16,7 @@ from ...schema.notification import Notification
 from ...schema.receipt import Effect, Receipt
 from ...schema.states import Outcome
 from ...store.keyring import Keyring
+from ...store.runtime import Runtime
 
 S = TypeVar("S", bound=ProviderSettings)
 T = TypeVar("T")
@@ -122,6 +123,9 @@ class Provider(ABC, Generic[S]):
     def __init__(self, name: str, settings: S, keyring: Keyring) -> None:
         self.name = name
         self.settings = settings
+
+    def open(self, runtime: Runtime) -> None:
+        """For a provider that needs Postbell's own servers."""
 
     @abstractmethod
     async def send(self, message: Message) -> str | None:

@@ -158,6 +158,7 @@ CREATE TABLE postbell.notifications (
     released_at      timestamptz,  -- when it was first queued
     sent_at          timestamptz,
     delivered_at     timestamptz,
+    read_at          timestamptz,
     attempt          integer NOT NULL DEFAULT 1,
     failures         integer NOT NULL DEFAULT 0,
     rule             text NOT NULL,

@@ -21,7 +21,7 @@ SELECT n.id AS notification_id, n.event_id, e.source_id AS event_source_id, e.so
        n.state AS delivery_state, n.reason, n.detail, n.provider, audit.mask(n.address) AS address,
        n.template_version, t.source->>'name' AS template, n.terms->>'category' AS category, n.digest_id,
        e.occurred_at, n.created_at, n.updated_at, n.expires_at, n.sent_at,
-       n.delivered_at, e.traceparent
+       n.delivered_at, n.read_at, e.traceparent
 FROM postbell.notifications n
 LEFT JOIN postbell.events e ON e.id = n.event_id
 LEFT JOIN postbell.templates t ON t.version = n.template_version

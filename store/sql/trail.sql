@@ -89,7 +89,8 @@ SELECT id::text FROM postbell.notifications WHERE state = 'queued' AND parent_id
 
 -- name: progress
 SELECT coalesce(json_object_agg(id, json_build_array(
-    state, reason, attempt, date_part('epoch', released_at), date_part('epoch', expires_at))), '{}')::text
+    state, reason, attempt, date_part('epoch', released_at), date_part('epoch', expires_at),
+    read_at IS NOT NULL)), '{}')::text
 FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]);
 
 -- name: lock

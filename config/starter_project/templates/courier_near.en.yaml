@@ -5,3 +5,6 @@ push:
     order_id: "{{ data.order_id }}"
 sms:
   text: "Order {{ data.order_id }} is almost there."
+in_app:
+  title: "Order {{ data.order_id }} is almost there"
+  url: "/orders/{{ data.order_id|urlencode }}"

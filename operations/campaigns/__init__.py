@@ -1,0 +1,1 @@
+"""A campaign is a snapshot of an audience, fed to the router at a pace."""
