@@ -1,6 +1,6 @@
 """Kafka → provider → trail, beside a bare aiohttp POST loop against the same simulator.
 
-The pipeline has its default settings, logs included: one router, one worker and one scheduler.
+The pipeline has its default settings, logs included: one router, one scheduler and two workers.
 Its clock runs from the first event's entry in the trail to the last `sent` there.
 """
 
@@ -9,6 +9,7 @@ import asyncio
 import json
 import os
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
@@ -51,6 +52,10 @@ async def bare_loop(shop: Shop, count: int, concurrency: int) -> float:
         return count / (time.perf_counter() - started)
 
 
+def cpu_seconds(process: subprocess.Popen) -> float:
+    return sum(psutil.Process(process.pid).cpu_times()[:2])
+
+
 async def pipeline(shop: Shop, count: int) -> tuple[float, dict[str, float]]:
     """Notifications a second, and each role's CPU seconds for one."""
     shop.change_rule("order-shipped", channels=["email"])
@@ -64,14 +69,20 @@ async def pipeline(shop: Shop, count: int) -> tuple[float, dict[str, float]]:
     )
     await shop.simulator.reset()
     await shop.simulator.behave("sendgrid", latency=LATENCY)
-    roles = {role: shop.spawn(role) for role in ("worker", "scheduler")}
-    await eventually(lambda: "consuming" in roles["worker"].log.read_text())
+    roles = {
+        "worker 1": shop.spawn("worker"),
+        "worker 2": shop.spawn("worker"),
+        "scheduler": shop.spawn("scheduler"),
+    }
+    await eventually(lambda: all("consuming" in roles[f"worker {n}"].log.read_text() for n in (1, 2)))
     roles["router"] = shop.spawn("router")
+    await shop.routed(1)
+    at_start = {role: cpu_seconds(process) for role, process in roles.items()}
     deadline = time.monotonic() + 600
     while await shop.simulator.count("sendgrid") < count and time.monotonic() < deadline:  # noqa: ASYNC110
         await asyncio.sleep(0.5)  # seldom, so that watching costs the pipeline nothing
     await shop.settled(count)
-    cpu = {role: sum(psutil.Process(process.pid).cpu_times()[:2]) / count for role, process in roles.items()}
+    cpu = {role: (cpu_seconds(process) - at_start[role]) / count for role, process in roles.items()}
     (span,) = shop.sql("SELECT max(updated_at) - min(created_at) AS span FROM audit.notifications")
     if (
         not shop.count("delivery_state = 'sent'")

@@ -87,7 +87,7 @@ class MessageTemplate:
         return content
 
     def _context(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        context = {**variables, TEXT_LOCALE: self.source.locale}
+        context = {**TEXT.globals, **variables, TEXT_LOCALE: self.source.locale}
         for name, declared in self.source.variables.items():
             value = context["data"].get(name)
             if value is None and declared.default is not None:
@@ -100,7 +100,7 @@ class MessageTemplate:
 
     def _fill(self, part: str, template: Template, context: dict[str, Any]) -> str:
         try:
-            text = template.render(context)
+            text = "".join(template.root_render_func(template.new_context(context, shared=True)))  # no copy
             if len(text) > MAX_PART_LENGTH:
                 raise EvaluationError(f"longer than {MAX_PART_LENGTH:,} characters")
         except Exception as error:

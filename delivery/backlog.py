@@ -14,6 +14,7 @@ from itertools import chain, islice
 
 from .job import Job
 
+_BATCH = 50  # more would keep the event loop, and so an urgent message, waiting
 _RESERVED_SHARE = 0.1
 _SUSPECT_REDELIVERIES = 5
 SLOW_CALL = 0.5
@@ -76,7 +77,7 @@ class Backlog:
         """As many jobs of one line as have a free slot. One that may be crashing workers comes alone."""
         taken: list[Job] = []
         if line := self._next_line():
-            room = self._room(line)
+            room = min(self._room(line), _BATCH)
             if line.rate:  # no use in looking at many more than the quota can give
                 room = min(room, max(20, int(line.rate / 4)))
             while line.jobs and len(taken) < room:

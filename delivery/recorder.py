@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from ..schema.notification import Call, Move, Notification, Verdict
+from ..schema.notification import Call, Move, Verdict
 from ..schema.states import Outcome, State
 from ..store.batcher import Batcher
 from ..store.broker import TRANSIENT
@@ -18,16 +20,18 @@ from .health import report_calls
 from .job import Job
 from .retry import after_call
 
+_Made = tuple[Job, Call, Callable[[Job], None]]
+
 
 class Recorder:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._calls: Batcher[tuple[Job, Call]] = Batcher(self._settle, rest=0.005)
+        self._calls: Batcher[_Made] = Batcher(self._settle, rest=0.015)
         self._moves: Batcher[tuple[Job, Move | None]] = Batcher(self._write, rest=0.05)
 
-    def called(self, job: Job, call: Call) -> None:
-        """Record a call that this worker has just made."""
-        self._calls.add((job, call))
+    def called(self, job: Job, call: Call, settled: Callable[[Job], None]) -> None:
+        """Record a call that this worker has just made. `settled` is told once the ledger has it."""
+        self._calls.add((job, call, settled))
 
     def found(self, job: Job, call: Call) -> None:
         """Record a call in the trail alone."""
@@ -52,14 +56,16 @@ class Recorder:
             await self._calls.run()
             self._moves.close()
 
-    async def _settle(self, batch: list[tuple[Job, Call]]) -> None:
+    async def _settle(self, made: list[_Made]) -> None:
         runtime = self._runtime
+        batch = [(job, call) for job, call, _ in made]
         calls = [(job.notification, call) for job, call in batch]
         await runtime.patiently(partial(runtime.ledger.settle, calls), even_if_stopping=True)
         await report_calls(runtime, batch)  # first, so that a retry finds the breaker as its failure left it
-        for job, call in batch:
+        for job, call, settled in made:
+            settled(job)
             self.found(job, call)
-            _measure(job.notification, call)
+        _measure(batch)
 
     async def _write(self, batch: list[tuple[Job, Move | None]]) -> None:
         runtime = self._runtime
@@ -77,12 +83,18 @@ class Recorder:
                     await job.delivery.message.ack()
 
 
-def _measure(notification: Notification, call: Call) -> None:
-    labels = (notification.priority, notification.channel, call.provider)
-    metrics.CALLS.labels(*labels, call.outcome).inc()
-    if call.outcome is Outcome.ACCEPTED:
-        due = notification.planned_at or notification.event.occurred_at
-        metrics.DELIVERY_SECONDS.labels(*labels).observe(call.called_at + (call.seconds or 0) - due)
+def _measure(batch: list[tuple[Job, Call]]) -> None:
+    groups: defaultdict[tuple[str, str, str | None, Outcome], list[float]] = defaultdict(list)
+    for job, call in batch:
+        sent = job.notification
+        waited = call.called_at + (call.seconds or 0) - (sent.planned_at or sent.event.occurred_at)
+        groups[sent.priority, sent.channel, call.provider, call.outcome].append(waited)
+    for labels, waits in groups.items():
+        metrics.CALLS.labels(*labels).inc(len(waits))
+        if labels[-1] is Outcome.ACCEPTED:
+            histogram = metrics.DELIVERY_SECONDS.labels(*labels[:-1])
+            for waited in waits:
+                histogram.observe(waited)
 
 
 def _log(move: Move) -> None:

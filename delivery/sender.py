@@ -153,8 +153,8 @@ class Sender:
     async def _claim_and_call(self, ready: list[tuple[Job, Message]]) -> None:
         # Until the answer is in hand, these claims may or may not have been made.
         self._doubtful_claims = [job for job, _ in ready]
-        claims = [(job.notification, job.owner, self._provider.name, self._lease) for job, _ in ready]
-        reading = await self._runtime.ledger.claim(self._epoch, claims)
+        claims = [(job.notification, job.owner) for job, _ in ready]
+        reading = await self._runtime.ledger.claim(self._epoch, self._provider.name, self._lease, claims)
         if reading.epoch != self._epoch:
             self._epoch, self._doubtful_claims = reading.epoch, []
             return
@@ -185,5 +185,5 @@ class Sender:
         call = await make_call(self._provider, message)
         if call.segments:
             call.country, call.cost = job.route.country, job.cost
-        self._recorder.called(job, call)
-        self._backlog.free_slot(job)
+        # Its slot stays taken until the ledger has the outcome, which bounds what a crash leaves in doubt.
+        self._recorder.called(job, call, self._backlog.free_slot)

@@ -81,7 +81,7 @@ async def claim(runtime: Runtime, channel: str, wanted: list[Attempt]) -> list[C
     await transition(database, moves + guards)
     owner = secrets.token_hex(8)
     claims = await runtime.ledger.claim(
-        reading.epoch, [(one.notification, owner, channel, lease) for one in ready]
+        reading.epoch, channel, lease, [(one.notification, owner) for one in ready]
     )
     return [
         Claimed(

@@ -22,7 +22,7 @@ async def read_tokens(redis: Redis, identities: list[str]) -> list[str | None]:
 
 
 async def write_tokens(redis: Redis, fingerprints: dict[str, str], longest: float) -> None:
-    await redis.run("tokens", write=fingerprints, lifetime=max(1, int(min(TOKEN_LIFETIME, longest))))
+    await redis.run("tokens", write=fingerprints, lifetime=str(max(1, int(min(TOKEN_LIFETIME, longest)))))
 
 
 async def enter(transaction: Transaction, fingerprints: dict[str, str], now_ms: int) -> dict[str, Seen]:

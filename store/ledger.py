@@ -43,12 +43,16 @@ class Ledger:
     async def read(self, notifications: Iterable[Notification] = ()) -> Reading:
         return await self._run(read=[_key(notification) for notification in notifications])
 
-    async def claim(self, epoch: str, claims: Iterable[tuple[Notification, str, str, float]]) -> Reading:
-        """Claim each (notification, owner, provider, lease). No entry in the reading means that it is ours.
+    async def claim(
+        self, epoch: str, provider: str, lease: float, claims: Iterable[tuple[Notification, str]]
+    ) -> Reading:
+        """Claim each (notification, owner). No entry in the reading means that it is ours.
 
         Nothing is claimed if the epoch has changed.
         """
-        return await self._run(epoch=epoch, claim=[(_key(claim[0]), *claim[1:]) for claim in claims])
+        return await self._run(
+            epoch=epoch, provider=provider, lease=lease, claim=[(_key(one), owner) for one, owner in claims]
+        )
 
     async def release(self, claims: Iterable[tuple[Notification, str]]) -> None:
         """Give up each (notification, owner) whose call was never started."""
@@ -58,5 +62,5 @@ class Ledger:
         await self._run(settle={_key(sent): msgspec.json.encode(call).decode() for sent, call in calls})
 
     async def _run(self, **request: object) -> Reading:
-        epoch, now, entries = await self._redis.run("ledger", lifetime=LIFETIME, **request)
+        epoch, now, entries = await self._redis.run("ledger", lifetime=str(LIFETIME), **request)
         return Reading(epoch, now, [_entry(stored) for stored in entries])

@@ -228,7 +228,7 @@ async def test_an_outcome_in_the_ledger_is_recorded_and_not_sent_again(shop):
 async def test_a_dead_workers_claim_is_waited_out_and_recorded_as_unknown(shop):
     (notification,) = await shop.queue_without_workers(shipped("1"))
     before = await shop.runtime.ledger.read()
-    await shop.runtime.ledger.claim(before.epoch, [(notification, "dead-worker", "sendgrid", 2)])
+    await shop.runtime.ledger.claim(before.epoch, "sendgrid", 2, [(notification, "dead-worker")])
     await take_and_drop(shop)
     await shop.start()
     assert await shop.settled(1) == SENT

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64decode
+from functools import lru_cache
 from typing import Annotated, NamedTuple
 from urllib.parse import quote
 
@@ -83,6 +84,7 @@ def _one_line(text: str) -> str:
     return _BREAKS.sub(" ", text).strip()
 
 
+@lru_cache(maxsize=64)  # the sender is always the same
 def _checked(field: str, name: str, email: str) -> NamedAddress:
     try:
         if _BREAKS.search(email) or _ADDRESS_SYNTAX.search(email):

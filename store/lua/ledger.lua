@@ -21,10 +21,9 @@ for index, key in ipairs(request.read or {}) do
 end
 
 -- Claims were vetted against one epoch, and are void in any other.
+local terms = request.claim and string.format(' %.3f %.3f %s', now, now + request.lease, request.provider)
 for index, claim in ipairs(request.epoch == epoch and request.claim or {}) do
-    local key, owner, provider, lease = prefix .. claim[1], claim[2], claim[3], claim[4]
-    local entry = string.format('%s %.3f %.3f %s', owner, now, now + lease, provider)
-    found[index] = redis.call('SET', key, entry, 'NX', 'GET', 'EX', request.lifetime)
+    found[index] = redis.call('SET', prefix .. claim[1], claim[2] .. terms, 'NX', 'GET', 'EX', request.lifetime)
 end
 
 for key, owner in pairs(request.release or {}) do

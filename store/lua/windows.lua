@@ -1,9 +1,15 @@
 -- Sliding windows. A request takes a slot in all of its windows or in none, and taking it twice is harmless.
 -- The answer to each is false, or {when it will fit, the index of the window that is full}.
 
+-- Turning numbers into text is most of a script's time, so it is done once for each span.
+local now_text = string.format('%.6f', now)
+local texts = setmetatable({}, {__index = function(known, span)
+    known[span] = {string.format('(%.6f', now - span), string.format('%d', math.ceil(span * 1000))}
+    return known[span]
+end})
+
 local function fits_at(key, most, span, ahead)
-    local since = string.format('(%.6f', now - span)
-    if redis.call('ZCOUNT', key, since, '+inf') < most then
+    if redis.call('ZCOUNT', key, texts[span][1], '+inf') < most then
         return nil
     end
     -- Those who already wait get the slots that free up first, so they do not all wake for one slot.
@@ -55,9 +61,9 @@ for index, wanted in ipairs(request.slots) do
     if not answers[index] and not request.dry_run then
         for _, window in ipairs(windows) do
             local key, span = prefix .. window[1], window[3]
-            redis.call('ZREMRANGEBYSCORE', key, '-inf', now - span)
-            redis.call('ZADD', key, 'NX', now, member_of(window, slot))
-            redis.call('PEXPIRE', key, math.ceil(span * 1000))
+            redis.call('ZREMRANGEBYSCORE', key, '-inf', texts[span][1]:sub(2))
+            redis.call('ZADD', key, 'NX', now_text, member_of(window, slot))
+            redis.call('PEXPIRE', key, texts[span][2])
         end
     end
 end
