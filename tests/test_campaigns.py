@@ -99,6 +99,28 @@ async def test_a_crash_in_a_page_skips_nobody_and_finishes_nothing_early(shop, m
     await assert_each_got_one(shop, 50)
 
 
+async def test_a_page_that_a_crash_left_unpublished_does_not_pass_for_a_backlog(shop, monkeypatch):
+    shop.configure(campaigns={"backlog": "200ms"})
+    await shop.open()
+    await launch(shop, 50, rate=10_000)
+
+    async def die(*_, **__):
+        raise ConnectionAbortedError
+
+    async def tick():
+        await pace.pace_campaigns(shop.runtime, await timers.lease(shop.runtime.database, "campaign", 1, 0.5))
+
+    with monkeypatch.context() as patched:
+        patched.setattr("postbell.router.router.dispatch", die)
+        with pytest.raises(ConnectionAbortedError):
+            await eventually(tick)
+    assert shop.count("delivery_state = 'queued'") > 0
+
+    await shop.start(Roles(scheduler=True, worker=True))
+    await until(shop, state="finished")
+    await assert_each_got_one(shop, 50)
+
+
 async def test_a_cancel_stops_what_is_queued_and_the_counts_stay_true(shop):
     await shop.start(Roles(scheduler=True))
     await launch(shop, 1000, rate=50)

@@ -6,10 +6,11 @@ import msgspec
 
 from ...config.project import Project
 from ...config.units import DAY, MINUTE
+from ...router.arrival import Arrival
 from ...router.router import Router
 from ...schema.clock import next_change
 from ...schema.notification import CAMPAIGN_TIER
-from ...store import timers
+from ...store import inbox, timers
 from ...store.runtime import Runtime
 from ...store.timers import NewTimer, Timer
 from ...telemetry.logs import log
@@ -44,12 +45,12 @@ async def _step(runtime: Runtime, campaign: Campaign) -> float | None:
     waiting_for = waiting_for or await _congestion(runtime, campaign, now)
     credit = 0.0
     if flowing_since and not waiting_for:
-        rate = campaign.rate * min(
-            1, max(_LEAST_OF_RATE, (now - flowing_since) / project.settings.campaigns.ramp)
-        )
+        rate = _ramped_rate(project, campaign, now - flowing_since)
         # A scheduler that was away does not make up for it in a burst.
         credit = min(campaign.credit + rate * (now - (campaign.paced_at or now)), max(1, rate))
         credit -= await _route(runtime, campaign, waves, min(int(credit), PAGE), now)
+    elif flowing_since:
+        await _publish_leftovers(runtime, campaign, waves, now)
     await database.rows(
         SQL["note_pace"],
         id=campaign.id,
@@ -61,7 +62,10 @@ async def _step(runtime: Runtime, campaign: Campaign) -> float | None:
     return _IDLE_TICK if waiting_for else 0 if credit >= 1 else _TICK
 
 
-async def _route(runtime: Runtime, campaign: Campaign, waves: list[Wave], count: int, now: float) -> int:
+async def _next_pages(
+    runtime: Runtime, campaign: Campaign, waves: list[Wave], count: int, now: float
+) -> tuple[list[tuple[Wave, list[str]]], list[Arrival]]:
+    """Up to `count` members past the cursors: by wave, and as their events."""
     pages, members = [], list[str]()
     for wave in waves:
         if len(members) < count and (
@@ -69,15 +73,27 @@ async def _route(runtime: Runtime, campaign: Campaign, waves: list[Wave], count:
         ):
             pages.append((wave, page))
             members += page
-    if members:
-        data = msgspec.json.decode(runtime.keyring.open(campaign.sealed_data or "", campaign.name))
-        await Router(runtime).route_arrivals(campaign.arrivals(data, members, now))
+    data = msgspec.json.decode(runtime.keyring.open(campaign.sealed_data or "", campaign.name))
+    return pages, campaign.arrivals(data, members, now)
+
+
+async def _publish_leftovers(runtime: Runtime, campaign: Campaign, waves: list[Wave], now: float) -> None:
+    """A crash can leave a page queued but unpublished. That looks like a backlog, and would never drain."""
+    _, arrivals = await _next_pages(runtime, campaign, waves, PAGE, now)
+    if begun := await inbox.look_up(runtime.database, (one.identity for one in arrivals)):
+        await Router(runtime).route_arrivals([one for one in arrivals if one.identity in begun])
+
+
+async def _route(runtime: Runtime, campaign: Campaign, waves: list[Wave], count: int, now: float) -> int:
+    pages, arrivals = await _next_pages(runtime, campaign, waves, count, now)
+    if arrivals:
+        await Router(runtime).route_arrivals(arrivals)
     # Only now, so that a crash before this does the page again instead of skipping it.
     for wave, page in pages:
         await runtime.database.rows(
             SQL["advance"], id=campaign.id, zone=wave.zone, after=wave.cursor, to=page[-1], count=len(page)
         )
-    return len(members)
+    return len(arrivals)
 
 
 async def _wind_up(runtime: Runtime, campaign: Campaign) -> float | None:
@@ -98,6 +114,10 @@ async def _wind_up(runtime: Runtime, campaign: Campaign) -> float | None:
     return (
         _TICK if await database.value(SQL["drop_members"], id=campaign.id, limit=_DROPPED_AT_ONCE) else None
     )
+
+
+def _ramped_rate(project: Project, campaign: Campaign, flowed: float) -> float:
+    return campaign.rate * min(1, max(_LEAST_OF_RATE, flowed / project.settings.campaigns.ramp))
 
 
 def _opens_at(project: Project, wave: Wave, now: float) -> float:
@@ -154,7 +174,7 @@ def estimate_duration(project: Project, campaign: Campaign, now: float) -> float
         if _standstill(project, campaign, waves, moment):
             moment, flowed = moment + MINUTE - moment % MINUTE, 0
             continue
-        rate = campaign.rate * min(1, max(_LEAST_OF_RATE, (flowed + step / 2) / ramp))
+        rate = _ramped_rate(project, campaign, flowed + step / 2)
         room = rate * step
         for wave in waves:
             taken = min(room, left[wave.zone])
