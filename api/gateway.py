@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 from aiohttp import WSMsgType, web
+from pydantic import BaseModel, Field
 
 from ..store.feeds import News
 from .endpoint import SIGNED, Endpoints, Request, validated
@@ -20,6 +21,11 @@ HUB = web.AppKey("hub", Hub)
 STREAMS = web.AppKey("streams", set[asyncio.Task[None]])  # cancelled to end them at shutdown
 TOKEN_EXPIRED = 4401  # the close code that tells a client to get a new token
 _HEARTBEAT = 25.0
+
+
+class StreamEvent(BaseModel):
+    id: str = Field(description="The last sequence number, from which to resume.")
+    data: str = Field(description="The same JSON as in a frame of the WebSocket.")
 
 
 class _Ack(msgspec.Struct):
@@ -53,7 +59,9 @@ async def open_socket(request: Request) -> web.StreamResponse:
         return socket
 
 
-@endpoint(f"GET {PREFIX}events", SIGNED, str, media_type="text/event-stream", query=("token", "after"))
+@endpoint(
+    f"GET {PREFIX}events", SIGNED, StreamEvent, media_type="text/event-stream", query=("token", "after")
+)
 async def open_event_stream(request: Request) -> web.StreamResponse:
     """The same as server-sent events, which resume by Last-Event-ID. Acknowledge by a mark."""
     after = request.http.headers.get("Last-Event-ID") or request.http.query.get("after")

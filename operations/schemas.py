@@ -12,6 +12,7 @@ from ..schema.event import Event
 from ..schema.notification import Envelope
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+_WITH_VARIABLE = {"type": "string", "pattern": r"\$\{\w+"}  # whatever the key's own type is
 
 
 def event_schema() -> dict[str, Any]:
@@ -27,9 +28,10 @@ def config_schema() -> dict[str, Any]:
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
     for model in provider_kinds().values():
-        for key in definitions[model.__name__]["properties"].values():
-            for constraint in ("pattern", "format"):  # these values are usually a ${VARIABLE}
-                key.pop(constraint, None)
+        keys = definitions[model.__name__]["properties"]
+        for name, key in keys.items():
+            notes = {note: key.pop(note) for note in ("title", "description", "default") if note in key}
+            keys[name] = notes | {"anyOf": [key, _WITH_VARIABLE]}
     settings = definitions.pop("Settings")
     settings["properties"]["providers"] = {
         "type": "object",
