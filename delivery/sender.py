@@ -155,10 +155,10 @@ class Sender:
         self._doubtful_claims = [job for job, _ in ready]
         claims = [(job.notification, job.owner) for job, _ in ready]
         reading = await self._runtime.ledger.claim(self._epoch, self._provider.name, self._lease, claims)
-        if reading.epoch != self._epoch:
-            self._epoch, self._doubtful_claims = reading.epoch, []
-            return
         self._doubtful_claims = []
+        if reading.epoch != self._epoch:
+            self._epoch = reading.epoch
+            return
         void_before = time.monotonic() - _LOOK_VOID_AFTER
         for (job, message), entry in zip(ready, reading.entries, strict=True):
             if entry:

@@ -27,7 +27,6 @@ from ..config.load import load_project
 from ..config.settings import Source
 from ..delivery.providers import provider_kinds
 from ..router.arrival import Arrival
-from ..router.avro import SchemaRegistry, is_framed
 from ..router.decode import Record
 from ..router.router import Router
 from ..schema.event import Rejected, parse_json
@@ -124,8 +123,7 @@ class _Forwarder:
         self._runtime = runtime
         self._source = source
         self._transform = transform
-        url = runtime.environment.schema_registry_url
-        self._registry = SchemaRegistry(url.get_secret_value() if url else None)
+        self._router = Router(runtime)
         self._steps: asyncio.Queue[_Step] = asyncio.Queue(runtime.project.settings.router.batch)
 
     async def run(self, stream: StreamT[Any]) -> None:
@@ -163,25 +161,23 @@ class _Forwarder:
             )
 
     async def _derive(self, transform: Transform, record: Record) -> list[Record]:
-        if is_framed(record):
-            record = await self._runtime.patiently(partial(self._registry.to_json, record))
+        record = await self._runtime.patiently(partial(self._router.unframed, record))
         made = transform(parse_json(record.value), record)
         events = [event async for event in made] if isinstance(made, AsyncIterable) else made or ()
-        position = (record.topic, str(record.partition), str(record.offset), f"{record.timestamp:.3f}")
         # A CloudEvent's headers describe the record, and would be taken for the derived event's own.
         headers = [("traceparent", trace.encode())] if (trace := record.traceparent()) else []
         derived = []
         for index, event in enumerate(events):
             fields = dict(event)
             if fields.get("id") in (None, ""):
-                fields["id"] = digest(self._app.conf.id, *position, str(index))
+                fields["id"] = digest(self._app.conf.id, *record.position(), str(index))
             derived.append(
                 msgspec.structs.replace(record, value=msgspec.json.encode(fields), headers=headers)
             )
         return derived
 
     async def _route(self, stream: StreamT[Any]) -> None:
-        router, steps = Router(self._runtime), self._steps
+        router, steps = self._router, self._steps
         # A transform's events have Postbell's own shape, whatever the topic's is.
         source = Source(topic=self._source.topic) if self._transform else self._source
         while True:
@@ -240,16 +236,5 @@ class _CommittedRecords:
             if await self._consumer.position(partition) > offset:
                 return False
             polled = await self._consumer.getmany(partition, timeout_ms=100)
-        self._ahead[partition] += (
-            Record(
-                one.topic,
-                one.partition,
-                one.offset,
-                max(one.timestamp or 0, 0) / 1000,
-                one.value or b"",
-                one.key,
-                one.headers,
-            )
-            for one in polled.get(partition, ())
-        )
+        self._ahead[partition] += map(Record.from_kafka, polled.get(partition, ()))
         return True

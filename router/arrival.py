@@ -32,13 +32,13 @@ class Arrival:
             return cls.rejected(record, rejection)
         if event.id is None:
             # One record is one event, whatever a changed mapping makes of it.
-            return cls(record, digest("position", *_position(record)), "-", event)
+            return cls(record, digest("position", *record.position()), "-", event)
         identity = digest("event", event.source or DEFAULT_SOURCE, event.type, event.id, event.user_id or "")
         return cls(record, identity, next(_fingerprints(event, keyring)), event)
 
     @classmethod
     def rejected(cls, record: Record, rejection: Rejected) -> Self:
-        return cls(record, digest("rejected", *_position(record)), "-", None, rejection)
+        return cls(record, digest("rejected", *record.position()), "-", None, rejection)
 
     def repeats(self, fingerprint: str | None, keyring: Keyring) -> bool:
         """Whether this has the content that was seen under its identity, perhaps before a key rotation."""
@@ -51,10 +51,6 @@ class Arrival:
         return Arrival(
             self.record, digest("conflict", self.identity, self.fingerprint), "-", self.event, rejection
         )
-
-
-def _position(record: Record) -> tuple[str, ...]:
-    return record.topic, str(record.partition), str(record.offset), f"{record.timestamp:.3f}"
 
 
 def _fingerprints(event: Event, keyring: Keyring) -> Iterator[str]:

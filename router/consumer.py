@@ -3,7 +3,6 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
@@ -77,7 +76,7 @@ class _Reader:
                 polled = await consumer.getmany(
                     timeout_ms=250, max_records=self._runtime.project.settings.router.batch
                 )
-        records = [_record(message) for messages in polled.values() for message in messages]
+        records = [Record.from_kafka(message) for messages in polled.values() for message in messages]
         if fresh := [
             one for one in records if not start.is_history(one.partition, one.offset, one.timestamp)
         ]:
@@ -118,19 +117,6 @@ class _Reader:
                 for partition, end in (await consumer.end_offsets(owned)).items():
                     lag += max(0, end - await consumer.position(partition))
         return lag
-
-
-def _record(message: Any) -> Record:
-    timestamp = message.timestamp / 1000 if (message.timestamp or 0) > 0 else 0.0
-    return Record(
-        message.topic,
-        message.partition,
-        message.offset,
-        timestamp,
-        message.value or b"",
-        message.key,
-        message.headers,
-    )
 
 
 class _SkipHistory(ConsumerRebalanceListener):  # type: ignore[misc]

@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -26,6 +26,24 @@ class Record(msgspec.Struct, gc=False):
     value: bytes
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes | None]] = ()
+
+    @classmethod
+    def from_kafka(cls, message: Any) -> Self:
+        """A record without a time gets 0."""
+        timestamp = max(message.timestamp or 0, 0) / 1000
+        return cls(
+            message.topic,
+            message.partition,
+            message.offset,
+            timestamp,
+            message.value or b"",
+            message.key,
+            message.headers,
+        )
+
+    def position(self) -> tuple[str, ...]:
+        """Names this one record. The time is part of it, since a recreated topic reuses offsets."""
+        return self.topic, str(self.partition), str(self.offset), f"{self.timestamp:.3f}"
 
     def traceparent(self) -> str | None:
         for name, value in self.headers:

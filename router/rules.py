@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from ..config.expressions import Expression
 from ..config.jinja import EvaluationError, is_null
@@ -12,7 +12,7 @@ from ..config.rules import Rule
 from ..config.variables import event_variables
 from ..schema.errors import summary
 from ..schema.event import Event
-from ..schema.fields import MAX_ID_LENGTH, Id
+from ..schema.fields import MAX_ID_LENGTH, parse_id
 from ..schema.ids import timeless
 from ..schema.notification import Origin
 from ..schema.recipient import Profile
@@ -21,7 +21,6 @@ from ..store.secrets import full_data
 
 NOBODY = ""  # stands in for the recipient of an event that names none
 _PAGED_ABOVE = 20  # a longer list is expanded by the scheduler, so that it does not stall the partition
-_ID: TypeAdapter[str] = TypeAdapter(Id)
 
 
 @dataclass
@@ -105,7 +104,7 @@ def _listed(value: object) -> list[object]:
 
 def _id(value: object, key: str | None) -> str:
     try:
-        return _ID.validate_python(value)
+        return parse_id(value)
     except ValidationError:
         raise EvaluationError(
             f"{key}: should give text or a whole number, of up to {MAX_ID_LENGTH} characters"

@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
-from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, Field, ValidationError
 
 from .errors import Location, PostbellError, problems, summary
-from .fields import Id, Moment, Text
+from .fields import Id, Moment, Text, parse_id
 from .states import EventReason
 
 MAX_EVENT_BYTES = 1024 * 1024
@@ -72,7 +72,6 @@ class Event(BaseModel):
         return {name: value for name in _OPTIONS if (value := getattr(self, name)) is not None}
 
 
-_ID: TypeAdapter[str] = TypeAdapter(Id)
 _OPTIONS = ("channels", "scheduled_at", "expires_at", "priority", "template_id", "recipient", "cancel_key")
 
 
@@ -85,7 +84,7 @@ def parse_event(fields: object) -> Event:
     if isinstance(fields, dict):
         for name in ("id", "type", "user_id", "correlation_id"):
             with suppress(ValidationError):
-                rejection.legible[name] = _ID.validate_python(fields.get(name))
+                rejection.legible[name] = parse_id(fields.get(name))
     raise rejection
 
 

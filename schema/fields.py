@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import AfterValidator, AwareDatetime, BeforeValidator, StringConstraints
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, StringConstraints, TypeAdapter
 
 MAX_ID_LENGTH = 256
 
@@ -29,6 +29,7 @@ def _storable(moment: datetime) -> datetime:
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH), AfterValidator(_without_nul)]
 Id = Annotated[Text, BeforeValidator(id_text, json_schema_input_type=Text | int)]
+parse_id = TypeAdapter[str](Id).validate_python  # raises ValidationError
 Moment = Annotated[AwareDatetime, AfterValidator(_storable)]
 
 

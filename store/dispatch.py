@@ -36,10 +36,9 @@ async def dispatch(runtime: Runtime, notifications: Iterable[Notification], *, r
     epoch = (await runtime.ledger.read()).epoch
 
     async def publish(priority: str, channel: str, items: list[Notification]) -> None:
-        tier = project.settings.priorities.get(priority)
         body = msgspec.json.encode(Envelope(1, time.time(), epoch, replayed, items))
         key = f"{channel}.{priority}"
-        if not await runtime.broker.publish(key, body, urgent=bool(tier and tier.urgent)):
+        if not await runtime.broker.publish(key, body, urgent=project.tier(priority).urgent):
             verdict = Verdict(State.DEAD, Reason.NO_ROUTE, f"no queue takes {key}")
             await transition(runtime.database, [Move(item, verdict) for item in items])
 

@@ -258,12 +258,12 @@ class Shop:
             lambda: all(one.project.stamp == one.project.current_stamp() for one, _ in self._running)
         )
 
-    def spawn(self, *arguments, **env):
+    def spawn(self, *arguments, program=(POSTBELL,), **env):
         """Run a role as a process, logging to `process.log`."""
         log = self.directory / f"{arguments[0]}-{len(self.processes)}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [POSTBELL, *arguments],
+                [*program, *arguments],
                 env=os.environ | self.env | env,
                 stdout=output,
                 stderr=output,

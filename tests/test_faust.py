@@ -1,9 +1,7 @@
 """Real Faust workers, each a process, on the sandbox's Kafka."""
 
 import json
-import os
 import shutil
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -61,18 +59,8 @@ def _quick_to_miss_a_worker(shop):
 
 def spawn(shop, code, **env):
     script = shop.write("agent.py", code)
-    log = shop.directory / f"faust-{len(shop.processes)}.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            [sys.executable, script, "worker"],
-            env=os.environ | shop.env | {"LOGINS_TOPIC": shop.topic, "LOGINS_PARTITIONS": "2"} | env,
-            stdout=output,
-            stderr=output,
-            cwd=shop.directory,
-        )
-    process.log = log
-    shop.processes.append(process)
-    return process
+    logins = {"LOGINS_TOPIC": shop.topic, "LOGINS_PARTITIONS": "2"}
+    return shop.spawn("worker", program=(sys.executable, script), **logins | env)
 
 
 async def registered(shop):

@@ -6,14 +6,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from ...config.columns import ID_ALIASES
 from ...config.expressions import Expression
 from ...config.jinja import EvaluationError
 from ...config.variables import recipient_variables
 from ...schema.errors import InvalidField, PostbellError, summary
-from ...schema.fields import Id
+from ...schema.fields import parse_id
 from ...store import topics
 from ...store.database import Sql
 from ..files import BadRows, read_rows
@@ -21,7 +21,6 @@ from ..imports import named_fields
 from .model import SQL
 
 _PAGE = 5000
-_ID: TypeAdapter[str] = TypeAdapter(Id)
 _ANY_TIME = 2**40
 
 
@@ -77,7 +76,7 @@ def ids_in_file(path: Path) -> Iterator[str]:
             bad.add(row.place, row.fault or "should be a JSON object")
             continue
         try:
-            yield _ID.validate_python(named_fields(row, ID_ALIASES).get("id", ""))
+            yield parse_id(named_fields(row, ID_ALIASES).get("id", ""))
         except ValidationError as error:
             bad.add(row.place, f"id: {summary(error)}")
     if bad.count:
