@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := api cli config delivery operations router sandbox schema store telemetry
 
-.PHONY: install demo test lint format bench drill scale pins schemas clean
+.PHONY: install demo test lint format bench drill scale chaos pins schemas clean
 
 install: .venv/installed
 
@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/postbell demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy and the import rules need the installed shape, postbell/<folder>, so it is made of links.
 lint: install
@@ -39,6 +39,9 @@ drill: install
 
 scale: install
 	$(BIN)/python -m bench.scale
+
+chaos: install
+	$(BIN)/python -m bench.chaos $(ARGS)
 
 pins:
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import signal
 from pathlib import Path
 from urllib.parse import quote
@@ -52,6 +53,14 @@ class Postgres(Server):
         options += [f"--username={USER}", f"--pwfile={password}", "--auth=scram-sha-256", "--no-sync"]
         options += [f"--set={key}={value}" for key, value in settings.items()]
         self.run(self._command("initdb", *options))
+
+    def copy_from(self, primary: "Postgres") -> None:
+        """Make the data a replica's. It keeps its own settings, and so its port."""
+        settings = (self.data / "postgresql.conf").read_text()
+        shutil.rmtree(self.data)
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        self.run(self._command("pg_basebackup", f"--dbname={primary._url('postgres')}", *options))
+        (self.data / "postgresql.conf").write_text(settings)
 
     def command(self) -> Command:
         # We know that the last server is dead; PostgreSQL would take its unreaped pid for a live one.

@@ -5,8 +5,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,6 +55,21 @@ class Started:
             if abs(_created(process) - self.created) < 0.005 and _alive(process):
                 return process
         return None
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """SIGSTOP the process and its descendants, and let them go on afterwards."""
+        family = [process] if (process := self.find()) else []
+        try:
+            for member in family:  # it grows: a process is stopped before its children are listed
+                with suppress(psutil.NoSuchProcess):
+                    member.suspend()
+                    family.extend(member.children())
+            yield
+        finally:
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.resume()
 
     def stop(self, politely: signal.Signals | None = None) -> None:
         """SIGKILL the process and its descendants, after a gentler signal if one is given."""

@@ -1,7 +1,6 @@
 """RabbitMQ, and the Erlang port mapper through which its tools find it."""
 
 import os
-import secrets
 import shlex
 from pathlib import Path
 from urllib.parse import quote
@@ -18,6 +17,7 @@ CONFIG = """\
   {{tcp_listeners, [{{"{host}", {port}}}]}},
   {{ssl_listeners, [{{"{host}", {tls_port}}}]}},
   {{ssl_options, [{{certfile, "{pem}"}}, {{keyfile, "{pem}"}}, {{verify, verify_none}}]}},
+  {{cluster_nodes, {{[{peers}], disc}}}},
   {{default_user, <<"{user}">>}},
   {{default_pass, <<"{password}">>}}
 ]}}].
@@ -49,17 +49,19 @@ class RabbitMQ(Server):
 
     def prepare(self) -> None:
         super().prepare()
+        nodes = [name for name in self.state.servers if name.startswith(RabbitMQ.name)]
         config = CONFIG.format(
             host=HOST,
-            port=self.state.ports["amqp"],
-            tls_port=self.state.ports["amqp_tls"],
+            port=self.state.ports[self.ports[0]],
+            tls_port=self.state.ports[self.ports[1]],
+            peers=",".join(f"'{name}@localhost'" for name in nodes if len(nodes) > 1),
             pem=f"../{self.key_and_certificate.name}",  # Erlang's TLS fails on a path that is not ASCII
             user=USER,
             password=self.state.secrets.rabbitmq,
         )
         write_private(self.home / "advanced.config", config)
         write_private(self.home / "enabled_plugins", "[].\n")
-        write_private(self.home / ".erlang.cookie", secrets.token_hex(20), 0o400)
+        write_private(self.home / ".erlang.cookie", self.state.secrets.erlang_cookie, 0o400)
         # The tools reach this node only with its environment, so each gets a wrapper.
         variables = [f"{key}={value}" for key, value in self._environment().items()]
         for tool in TOOLS:
@@ -76,16 +78,17 @@ class RabbitMQ(Server):
 
     def answers(self) -> bool:
         # The listeners open last of all, after the queues have been recovered.
-        self.connect("amqp_tls").close()
-        with self.connect("amqp") as connection:
+        self.connect(self.ports[1]).close()
+        with self.connect(self.ports[0]) as connection:
             connection.sendall(b"AMQP\x00\x00\x09\x01")
             return connection.recv(1) == b"\x01"
 
     def env(self) -> dict[str, str]:
         login = f"{USER}:{self.state.secrets.rabbitmq}"
         verify = f"cafile={quote(str(self.ca_file))}"
+        nodes = [node for node in (RabbitMQ, SecondNode, ThirdNode) if node.name in self.state.servers]
         return {
-            "POSTBELL_AMQP_URL": f"amqp://{login}@{self.address('amqp')}/",
+            "POSTBELL_AMQP_URL": " ".join(f"amqp://{login}@{self.address(node.ports[0])}/" for node in nodes),
             "SANDBOX_AMQP_TLS_URL": f"amqps://{login}@{self.address('amqp_tls')}/?{verify}",
         }
 
@@ -100,12 +103,24 @@ class RabbitMQ(Server):
             "ERL_EPMD_PORT": str(self.state.ports["epmd"]),
             # These reach every Erlang VM, among them the tools and the helpers that the server starts.
             "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
-            "RABBITMQ_NODENAME": "postbell@localhost",
-            "RABBITMQ_DIST_PORT": str(self.state.ports["erlang"]),
+            "RABBITMQ_NODENAME": f"{self.name}@localhost",
+            "RABBITMQ_DIST_PORT": str(self.state.ports[self.ports[2]]),
             "RABBITMQ_CONFIG_FILE": str(self.home / "rabbitmq.conf"),
             "RABBITMQ_ADVANCED_CONFIG_FILE": str(self.home / "advanced.config"),
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.home / "enabled_plugins"),
-            "RABBITMQ_MNESIA_BASE": str(self.home / "data"),
+            "RABBITMQ_MNESIA_BASE": str(self.data),
             "RABBITMQ_LOG_BASE": str(self.home),
             "RABBITMQ_LOGS": "-",
         }
+
+
+class SecondNode(RabbitMQ):
+    name = "rabbitmq2"
+    title = "RabbitMQ's second node"
+    ports = ("amqp2", "amqp_tls2", "erlang2")
+
+
+class ThirdNode(RabbitMQ):
+    name = "rabbitmq3"
+    title = "RabbitMQ's third node"
+    ports = ("amqp3", "amqp_tls3", "erlang3")

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,13 +18,24 @@ from .install import Cache, is_root
 from .kafka import Kafka, MockKafka
 from .postgres import Postgres
 from .processes import spawn
-from .rabbitmq import TOOLS, PortMapper, RabbitMQ
+from .rabbitmq import TOOLS, PortMapper, RabbitMQ, SecondNode, ThirdNode
 from .servers import Redis, Server, Simulators
 from .state import State, free_ports, is_free
 
 __all__ = ["Sandbox", "SandboxError"]
 
-SERVERS: tuple[type[Server], ...] = (Postgres, Redis, PortMapper, RabbitMQ, Kafka, Simulators)
+_KINDS: tuple[type[Server], ...] = (
+    Postgres,
+    Redis,
+    PortMapper,
+    RabbitMQ,
+    SecondNode,
+    ThirdNode,
+    Kafka,
+    Simulators,
+)
+CLUSTER = (PortMapper.name, RabbitMQ.name, SecondNode.name, ThirdNode.name)
+USUAL = tuple(kind.name for kind in _KINDS if kind not in (SecondNode, ThirdNode))
 START_TIMEOUT = 180
 
 
@@ -41,15 +52,18 @@ class Sandbox:
         self._state_file = self.directory / "sandbox.json"
         self._report = report
 
-    def up(self, *, require_apache_kafka: bool = False) -> dict[str, str]:
-        """Start whatever is not running, write the env file, and return its variables."""
+    def up(self, *, require_apache_kafka: bool = False, only: Collection[str] = USUAL) -> dict[str, str]:
+        """Start whatever is not running, write the env file, and return its variables.
+
+        `only` names the servers of a new sandbox.
+        """
         require_apache_kafka |= os.environ.get("CI", "").lower() in ("true", "1")
         with self._turn():
             state = State.load(self._state_file)
             if state is not None and not state.complete:
                 self._remove(state)  # a first start was cut short, so its files cannot be trusted
                 state = None
-            state = state or self._create(require_apache_kafka)
+            state = state or self._create(require_apache_kafka, only)
             if require_apache_kafka and state.kafka_jars is None:
                 raise SandboxError(
                     f"Apache Kafka is required, but {self.directory} has the memory-only broker: "
@@ -62,7 +76,7 @@ class Sandbox:
 
             env = {key: value for server in servers.values() for key, value in server.env().items()}
             env["POSTBELL_SECRET_KEY"] = state.secrets.secret_key
-            env["SANDBOX_CA_FILE"] = str(servers[Postgres.name].ca_file)
+            env["SANDBOX_CA_FILE"] = str(Postgres(state).ca_file)
             write_private(self.env_file, "".join(f"{k}={shlex.quote(v)}\n" for k, v in sorted(env.items())))
             return env
 
@@ -84,6 +98,26 @@ class Sandbox:
         """Start one server again on its ports and data, and return when it answers."""
         with self._turn():
             _Start(self._state_with(name), self._state_file, self._report).run([name])
+
+    @contextmanager
+    def frozen(self, name: str) -> Iterator[None]:
+        """Meanwhile the server's connections stay open, and nothing on them is answered."""
+        with self._state_with(name).processes[name].frozen():
+            yield
+
+    def data_of(self, name: str) -> Path:
+        """The folder that holds a server's data, to copy or delete while the server is down."""
+        return _servers(self._state_with(name))[name].data
+
+    def follow(self, primary: "Sandbox") -> dict[str, str]:
+        """Replace this PostgreSQL with a streaming replica of another sandbox's, and return the variables."""
+        self.kill(Postgres.name)
+        with self._turn():
+            state, source = self._state(), primary._state()
+            state.secrets.postgres = source.secrets.postgres
+            Postgres(state).copy_from(Postgres(source))
+            state.save(self._state_file)
+        return self.up()
 
     def program(self, name: str) -> Path:
         """The path of an installed program. RabbitMQ's tools come aimed at this sandbox's node."""
@@ -111,12 +145,12 @@ class Sandbox:
         return state
 
     def _state_with(self, name: str) -> State:
-        names = [server.name for server in SERVERS]
-        if name not in names:
-            raise SandboxError(f"No server is named {name!r}: choose from {', '.join(names)}")
-        return self._state()
+        state = self._state()
+        if name not in state.servers:
+            raise SandboxError(f"No server is named {name!r}: choose from {', '.join(state.servers)}")
+        return state
 
-    def _create(self, require_apache_kafka: bool) -> State:
+    def _create(self, require_apache_kafka: bool, only: Collection[str]) -> State:
         if self.env_file.exists():
             raise SandboxError(f"{self.env_file} exists and is not a sandbox's: choose another directory")
         cache = Cache(self._report)
@@ -137,7 +171,8 @@ class Sandbox:
             postgres_prefix=str(postgres),
             brokers_prefix=str(brokers),
             kafka_jars=jars,
-            ports=free_ports(port for server in SERVERS for port in server.ports),
+            servers=list(only),
+            ports=free_ports(port for kind in _KINDS for port in kind.ports),
         )
         state.save(self._state_file)
         home.mkdir(mode=0o700)
@@ -157,8 +192,8 @@ class Sandbox:
 
 
 def _servers(state: State) -> dict[str, Server]:
-    servers = {server.name: server(state) for server in SERVERS}
-    if state.kafka_jars is None:
+    servers = {kind.name: kind(state) for kind in _KINDS if kind.name in state.servers}
+    if state.kafka_jars is None and Kafka.name in servers:
         servers[Kafka.name] = MockKafka(state)
     return servers
 
@@ -173,18 +208,18 @@ class _Start:
         self.servers = _servers(state)
         self.started: list[Server] = []
         self.saving = threading.Lock()
+        self.launching = {name: threading.Lock() for name in self.servers}
         self.abandoned = threading.Event()
 
     def run(self, names: list[str]) -> None:
-        needed = {self.servers[name].needs for name in names}
-        wanted = [self.servers[name] for name in names if name not in needed]
+        wanted = [self.servers[name] for name in names]
         began = time.monotonic()
         with ThreadPoolExecutor(len(wanted)) as pool:
             try:
                 pending = {pool.submit(self._bring_up, server): server for server in wanted}
                 for future in as_completed(pending):
                     future.result()
-                    if (server := pending[future]) in self.started:
+                    if (server := pending[future]) in self.started and not isinstance(server, PortMapper):
                         address = server.address(server.ports[0])
                         self.report(f"{server.title} ready on {address} ({time.monotonic() - began:.1f} s)")
             except BaseException:
@@ -197,12 +232,13 @@ class _Start:
     def _bring_up(self, server: Server) -> None:
         if server.needs:
             self._bring_up(self.servers[server.needs])
-        known = self.state.processes.get(server.name)
-        if known is None or known.find() is None:
-            try:
-                self._launch(server)
-            except OSError as error:
-                raise SandboxError(f"{server.title} did not start ({error}): see {server.log}") from error
+        with self.launching[server.name]:  # several may need it
+            known = self.state.processes.get(server.name)
+            if known is None or known.find() is None:
+                try:
+                    self._launch(server)
+                except OSError as error:
+                    raise SandboxError(f"{server.title} did not start ({error}): see {server.log}") from error
         self._wait_for(server)
 
     def _launch(self, server: Server) -> None:

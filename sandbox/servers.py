@@ -32,6 +32,7 @@ class Server(ABC):
         self.state = state
         self.sandbox_home = Path(state.home)
         self.home = self.sandbox_home / self.name
+        self.data = self.home / "data"
         self.log = self.sandbox_home / f"{self.name}.log"
         self.ca_file = self.sandbox_home / "ca.pem"
         self.key_and_certificate = self.sandbox_home / "server.pem"
@@ -78,6 +79,7 @@ class Redis(Server):
             "port": self.state.ports["redis"],
             "requirepass": self.state.secrets.redis,
             "appendonly": "yes",
+            "appenddirname": self.data.name,
             "appendfsync": "everysec",
             "save": '""',
             "maxmemory-policy": "noeviction",

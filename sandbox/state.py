@@ -29,6 +29,7 @@ class Secrets(msgspec.Struct):
     postgres: str = msgspec.field(default_factory=_password)
     redis: str = msgspec.field(default_factory=_password)
     rabbitmq: str = msgspec.field(default_factory=_password)
+    erlang_cookie: str = msgspec.field(default_factory=_password)
     kafka: str = msgspec.field(default_factory=_password)
     secret_key: str = msgspec.field(default_factory=lambda: secrets.token_urlsafe(32))
     sendgrid_key: str = msgspec.field(default_factory=lambda: f"SG.{_password()}")
@@ -47,6 +48,7 @@ class State(msgspec.Struct, forbid_unknown_fields=True):
     postgres_prefix: str
     brokers_prefix: str
     kafka_jars: str | None  # None: the memory-only broker stands in
+    servers: list[str]
     ports: dict[str, int]
     secrets: Secrets = msgspec.field(default_factory=Secrets)
     processes: dict[str, Started] = {}

@@ -27,12 +27,6 @@ SECRETS = {
     "REDIS_PASSWORD": "forredis",
     "POSTBELL_SECRET_KEY": "a-key-of-sixteen-characters",
 }
-PROVIDERS = {
-    "SENDGRID_API_KEY": "SG.key",
-    "TWILIO_ACCOUNT_SID": "AC" + "0" * 32,
-    "TWILIO_AUTH_TOKEN": "token",
-    "CHAT_URL": "https://chat.example.com/hook",
-}
 
 
 def run(*command, cwd, env=None, fails=False):
@@ -62,6 +56,12 @@ def env_file(**values):
     example = dict(re.findall(r"^(\w+)=(.*)$", (ROOT / ".env.example").read_text(), re.MULTILINE))
     assert values.keys() <= example.keys()
     return example | values
+
+
+@pytest.fixture
+def providers(sandbox):
+    """The simulators' values for the providers' variables of .env.example."""
+    return {name: sandbox.env[name] for name in env_file().keys() & sandbox.env.keys() - SECRETS.keys()}
 
 
 def is_git_checkout():
@@ -96,18 +96,18 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
 
     output = run(programs / "postbell", "demo", cwd=elsewhere)
 
-    assert re.search(r"e1 order\.shipped +→ email\.transactional +→ sent", output)
+    assert re.search(r"e1 order\.shipped +→ email\.transactional +→ delivered", output)
     assert re.search(r"sendgrid +202 +ada@example\.com", output)
     assert "The servers are stopped" in output
     assert list(tmp_path.glob("venv/lib/*/site-packages/postbell-*.dist-info/licenses/LICENSE"))
 
 
 @pytest.mark.skipif(not is_git_checkout(), reason="the checkout is not a git repository")
-def test_a_git_url_installs_a_working_command_without_the_development_tools(tmp_path):
+def test_a_git_url_installs_a_working_command_without_the_development_tools(tmp_path, providers):
     programs = install(f"postbell @ git+{ROOT.as_uri()}", tmp_path)
 
     run(programs / "postbell", "init", "project", cwd=tmp_path)
-    output = run(programs / "postbell", "check", cwd=tmp_path / "project", env=env_file(**PROVIDERS))
+    output = run(programs / "postbell", "check", cwd=tmp_path / "project", env=env_file(**providers))
 
     assert "postbell.yaml is good" in output
     installed = run(UV, "pip", "freeze", "--python", "venv", cwd=tmp_path).splitlines()
@@ -155,8 +155,8 @@ def resolve(docker_compose, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def services(resolve):
-    return json.loads(resolve(SECRETS | PROVIDERS))["services"]
+def services(resolve, providers):
+    return json.loads(resolve(SECRETS | providers))["services"]
 
 
 @pytest.mark.parametrize("secret", SECRETS)

@@ -8,16 +8,15 @@ import sys
 import pytest
 
 from postbell.delivery.call import make_call
-from postbell.delivery.providers import PROVIDERS
 from postbell.schema.states import Outcome
 
 from .harness import free_port
-from .test_providers_rig import ADDRESSES, TEXT, message
+from .test_providers_rig import ADDRESSES, REMOTE, TEXT, message
 
 pytest_plugins = ["tests.test_providers_rig"]
 
 
-@pytest.fixture(params=PROVIDERS)
+@pytest.fixture(params=REMOTE)
 def kind(request):
     return request.param
 

@@ -14,7 +14,7 @@ from postbell.sandbox.simulators.signing import sendgrid_headers, twilio_headers
 from postbell.schema.receipt import Effect, Receipt, Status
 
 from .harness import eventually
-from .test_providers_rig import ADDRESSES, message, public
+from .test_providers_rig import ADDRESSES, REMOTE, message, public
 
 pytest_plugins = ["tests.test_providers_rig"]
 ID = "01890a5d-ac96-774b-8cce-b302099a8057"
@@ -60,7 +60,7 @@ async def test_twilios_public_vectors_pass_until_their_body_is_changed(rig):
             read(rig, "twilio", headers, body + b"0", case["received_url"], **rest)
 
 
-@pytest.mark.parametrize("kind", PROVIDERS)
+@pytest.mark.parametrize("kind", REMOTE)
 @pytest.mark.parametrize("signature", [None, "", "é", "not base64!"])
 async def test_a_missing_or_malformed_signature_is_refused(rig, kind, signature):
     headers = (

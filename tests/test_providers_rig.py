@@ -30,6 +30,7 @@ ADDRESSES = {
     "twilio": "+12025550123",
     "webhook": "signed-chat",
 }
+REMOTE = [kind for kind in PROVIDERS if kind != "in_app"]  # that one calls nobody, and has its own tests
 TEXT = "Your code is 493817"
 
 
@@ -130,7 +131,7 @@ class Rig(Simulator):
 @pytest.fixture(scope="session")
 def simulator_process(tmp_path_factory):
     home = tmp_path_factory.mktemp("simulators")
-    server = Simulators(State(str(home), "", "", "", None, free_ports(Simulators.ports)))
+    server = Simulators(State(str(home), "", "", "", None, [Simulators.name], free_ports(Simulators.ports)))
     certificates.issue(server.ca_file, server.key_and_certificate)
     server.prepare()
     with server.command().launch(server.log) as process:

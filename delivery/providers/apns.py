@@ -34,7 +34,7 @@ class ApnsSettings(PushSettings):
     topic: str = Field(pattern=r"^[A-Za-z0-9._-]+$", description="The app's bundle id.")
     sandbox: bool = Field(False, description="Use Apple's development environment.")
     base_url: Annotated[HttpUrl, UrlConstraints(allowed_schemes=["https"])] | None = None
-    ca_file: CaFile | None = None
+    ca_file: CaFile = None
 
     def pem(self) -> str:
         return text_or_file("key", self.key, self.key_file)

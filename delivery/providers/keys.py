@@ -7,7 +7,7 @@ from typing import Annotated
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from pydantic import AfterValidator, SecretStr
+from pydantic import AfterValidator, BeforeValidator, SecretStr
 
 
 def text_or_file(name: str, text: SecretStr | None, file: Path | None) -> str:
@@ -37,4 +37,7 @@ def _authority(file: Path) -> Path:
     return file
 
 
-CaFile = Annotated[Path, AfterValidator(_authority)]
+# Blank, as from ${VARIABLE:-}, means the system's authorities.
+CaFile = Annotated[
+    Annotated[Path, AfterValidator(_authority)] | None, BeforeValidator(lambda file: file or None)
+]

@@ -34,7 +34,7 @@ class SmtpSettings(MailSettings):
     tls: Literal["starttls", "tls", "none"] = "starttls"
     username: Credential | None = None
     password: Credential | None = None
-    ca_file: CaFile | None = None
+    ca_file: CaFile = None
     connections: int = Field(10, ge=1, description="The most that are open, for each worker and lane.")
 
     def slots(self, concurrency: int) -> int:
