@@ -4,7 +4,7 @@ from aiohttp import web
 
 from ..delivery.providers import provider_classes
 from ..delivery.providers.base import Callback, Unsigned
-from ..delivery.receipts import apply_receipts
+from ..operations import forwarding
 from ..operations.suppress import unsubscribe
 from .endpoint import SIGNED, Endpoints, Request
 from .problems import Problem
@@ -46,7 +46,7 @@ async def take_receipts(request: Request) -> None:
         raise Problem(401, "It does not carry this provider's signature.") from None
     except ValueError:
         raise Problem(400, "It is signed, but cannot be read.") from None
-    await apply_receipts(request.runtime, name, receipts)
+    await forwarding.take_receipts(request.runtime, name, receipts)
 
 
 @endpoint("GET /unsubscribe/{token}", SIGNED, str, media_type="text/html")

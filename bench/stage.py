@@ -1,6 +1,8 @@
 """What the benchmarks and drills share."""
 
 import math
+import signal
+import sys
 import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -20,6 +22,7 @@ def on_sandbox(work: Callable[[dict[str, str], Path], Awaitable[T]]) -> T:
     configure_logs("warning")
     relax_garbage_collector()  # as the roles do, or a bare send loop would lose a third of its rate
     raise_file_limit()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are still taken down
     with tempfile.TemporaryDirectory(prefix="postbell-bench-") as directory:
         sandbox = Sandbox(Path(directory) / "sandbox", print)
         try:

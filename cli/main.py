@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from . import addresses, campaign, demo, keys, operate, project, providers, recipients, roles, sandbox, trail
+from . import (
+    addresses,
+    campaign,
+    demo,
+    keys,
+    operate,
+    project,
+    providers,
+    recipients,
+    recovery,
+    roles,
+    sandbox,
+    trail,
+)
 
 app = typer.Typer(
     help="Turns business events on Kafka into messages, and can say of each what happened and why.",
@@ -18,6 +31,7 @@ for commands in (
     roles.app,
     trail.app,
     operate.app,
+    recovery.app,
     providers.app,
     recipients.app,
     addresses.app,

@@ -12,6 +12,7 @@ from pathlib import Path
 from ..api.app import run_api
 from ..delivery.worker import run_worker, select_lanes
 from ..operations import monitor
+from ..operations.regions import keep_lease
 from ..operations.reload import watch_files
 from ..operations.scheduler import run_scheduler
 from ..router.consumer import run_router
@@ -97,6 +98,10 @@ async def run_roles(runtime: Runtime, roles: Roles) -> None:
                 raise PostbellError(f"Metrics cannot be served on {host}:{port}: {error.strerror}") from None
         stack.callback(asyncio.create_task(monitor.keep_beating(runtime)).cancel)
         await runtime.patiently(lambda: require_migrated(runtime.database))
+        if runtime.region:
+            # Without the lease no role touches the trail, so none routes, fires timers or accepts changes.
+            runtime.database.fence = runtime.region.require
+            stack.callback(asyncio.create_task(keep_lease(runtime.region)).cancel)
         running = [watch_files(runtime)]
         if port or roles.api:
             running.append(monitor.watch_servers(runtime, roles.servers()))

@@ -18,9 +18,10 @@ from ..schema.errors import problems
 from .document import ConfigError
 
 
-def _starting_with(*schemes: str) -> AfterValidator:
+def _starting_with(*schemes: str, several: bool = False) -> AfterValidator:
     def check(url: SecretStr) -> SecretStr:
-        if not url.get_secret_value().startswith(tuple(f"{scheme}://" for scheme in schemes)):
+        urls = url.get_secret_value().split() if several else [url.get_secret_value()]
+        if not (urls and all(one.startswith(tuple(f"{scheme}://" for scheme in schemes)) for one in urls)):
             raise ValueError(f"should start with {schemes[0]}://")
         return url
 
@@ -32,8 +33,10 @@ class Environment(BaseSettings):
 
     database_url: Annotated[SecretStr, _starting_with("postgresql", "postgres")]
     replica_url: Annotated[SecretStr, _starting_with("postgresql", "postgres")] | None = None
+    witness_url: Annotated[SecretStr, _starting_with("postgresql", "postgres")] | None = None
+    region: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,64}$")
     redis_url: Annotated[SecretStr, _starting_with("redis", "rediss", "unix")]
-    amqp_url: Annotated[SecretStr, _starting_with("amqp", "amqps")]
+    amqp_url: Annotated[SecretStr, _starting_with("amqp", "amqps", several=True)]  # separated by spaces
     kafka_url: str = Field(pattern=r"^[^,/\s]+:\d+(,[^,/\s]+:\d+)*$")
     kafka_username: str | None = None
     kafka_password: SecretStr | None = None

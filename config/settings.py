@@ -256,6 +256,7 @@ class Frequency(Section):
 class RouterSettings(Section):
     batch: int = Field(1000, ge=1, le=10_000)
     session_timeout: Duration = Field(10.0, description="How long Kafka waits for a silent router.")
+    poll_interval: Duration = Field(5 * MINUTE, description="How long a blocked router keeps its partitions.")
     intake_partitions: int = Field(6, ge=1)
 
 
@@ -277,6 +278,10 @@ class CampaignSettings(Section):
     rate: float = Field(500, gt=0, description="Members a second, unless a campaign says otherwise.")
     ramp: Duration = MINUTE
     backlog: Duration = Field(5.0, description="A campaign waits while its queue is this far behind.")
+
+
+class Regions(Section):
+    lease: Duration = Field(10.0, description="How long a region sends on after it last reached the witness.")
 
 
 class Retention(Section):
@@ -309,6 +314,7 @@ class Settings(Section):
     gateway: GatewaySettings = GatewaySettings()
     campaigns: CampaignSettings = CampaignSettings()
     retention: Retention = Retention()
+    regions: Regions | None = None
 
     @field_validator("priorities", mode="before")
     @classmethod

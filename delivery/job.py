@@ -26,7 +26,7 @@ class Delivery:
     """One receipt of an envelope. It is acknowledged when all of its jobs are recorded."""
 
     message: AbstractIncomingMessage
-    ledger_epoch: str | None  # None once the ledger may have forgotten its notifications
+    ledger_epoch: str | None  # in which the ledger has all of its claims, if there is one
     replayed: bool
     redeliveries: int
     unfinished: int

@@ -1,7 +1,8 @@
 """One queue in a worker: a consumer, a sender for each provider, and a recorder."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 import msgspec
@@ -10,6 +11,7 @@ from aio_pika.abc import AbstractIncomingMessage
 from ..schema.notification import Envelope
 from ..store import broker
 from ..store.broker import Lane
+from ..store.dispatch import dispatch
 from ..store.outage import Unreachable, close_quietly, reaching, until_stopped
 from ..store.runtime import Runtime
 from ..telemetry.logs import log
@@ -46,6 +48,8 @@ class LaneWorker:
         )
         self._unacked: list[Delivery] = []
         self._has_unacked = asyncio.Event()
+        self._cancel_consumer: Callable[[], Awaitable[object]] | None = None
+        self._receiving = 0
 
     async def run(self) -> None:
         runtime = self._runtime
@@ -70,10 +74,27 @@ class LaneWorker:
             relieving.cancel()
             for backlog in self._split.backlogs.values():
                 backlog.close()
+            if self._cancel_consumer:
+                await close_quietly(self._cancel_consumer())
             await asyncio.wait(sending)
+            await self._hand_back()
             self._recorder.close()
             await recording
             consuming.cancel()
+
+    async def _hand_back(self) -> None:
+        """Publish anew what was not started. Left to RabbitMQ it would count as redelivered: as a crash, and
+        as a call of unknown outcome if the ledger were lost before another worker took it.
+        """
+        while self._receiving:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        waiting = (job for one in self._split.backlogs.values() for line in one.lines for job in line.jobs)
+        epoch = self._runtime.ledger.epoch
+        jobs = [job for job in waiting if not job.delivery.redeliveries or job.delivery.ledger_epoch == epoch]
+        with suppress(Unreachable):
+            await dispatch(self._runtime, (job.notification for job in jobs), replayed=True)
+            for job in jobs:
+                self._recorder.decided(job, None)
 
     async def _follow_shares(self) -> None:
         runtime, name = self._runtime, self._lane.channel
@@ -105,10 +126,12 @@ class LaneWorker:
                     await channel.set_qos(prefetch_count=project.settings.worker.prefetch)
                     await broker.declare_exchange(channel, project)
                     queue = await broker.declare_queue(channel, project, self._lane)
-                    await queue.consume(self._receive)
+                    if not self._runtime.stopping.is_set():
+                        self._cancel_consumer = partial(queue.cancel, await queue.consume(self._receive))
                 log.info("consuming", queue=queue.name)
                 await lost.wait()
             finally:
+                self._cancel_consumer = None
                 await close_quietly(connection.close())
                 self._unacked = []
                 for backlog in self._split.backlogs.values():
@@ -123,8 +146,24 @@ class LaneWorker:
             log.error("envelope_unreadable", routing_key=message.routing_key, bytes=len(message.body))
             await message.ack()
             return
+        if jobs[0].delivery.ledger_epoch != self._runtime.ledger.epoch:
+            await self._adopt(jobs[0].delivery)
         self._unacked.append(jobs[0].delivery)
         self._has_unacked.set()
         for job in jobs:
             if verdict := self._split.assign(job):
                 self._recorder.decided(job, verdict)
+
+    async def _adopt(self, delivery: Delivery) -> None:
+        """A backlog can outlive the ledger. A later crash must not put all that was prefetched in doubt."""
+        self._receiving += 1
+        try:
+            with suppress(Unreachable):
+                if (envelope_id := delivery.message.message_id) and (
+                    epoch := await self._runtime.ledger.adopt(
+                        envelope_id, is_first_delivery=not delivery.redeliveries
+                    )
+                ):
+                    delivery.ledger_epoch = epoch
+        finally:
+            self._receiving -= 1

@@ -1,6 +1,7 @@
 """Sends a lane's jobs for one provider, in batches: vet, last look, gate, render, budget, claim, call."""
 
 import asyncio
+import math
 import time
 from typing import Any
 
@@ -80,6 +81,10 @@ class Sender:
         reading = await self._runtime.ledger.read(job.notification for job in suspects)
         self._epoch = reading.epoch
         known = await trail.progress(self._runtime.database, (job.notification.id for job in suspects))
+        twins = {job.notification.id for job in suspects if job.delivery.replayed}
+        await trail.note_twins(
+            self._runtime.database, [key for key in twins & known.keys() if known[key].state is State.QUEUED]
+        )
         for job, entry in zip(suspects, reading.entries, strict=True):
             notification = job.notification
             step = resolve(
@@ -106,11 +111,11 @@ class Sender:
         if any(time.monotonic() - job.looked_at > _LOOK_REUSED_FOR for job in jobs):
             coming = jobs + self._backlog.peek(_LOOK_AHEAD)
             notifications = [job.notification for job in coming]
+            looked_at = time.monotonic()  # before the read, since the process may stall after it
             listed = await suppressions.verdicts(
                 runtime.database, await runtime.address_key(), runtime.project, notifications
             )
             standing = await look(runtime.database, notifications)
-            looked_at = time.monotonic()
             for job in coming:
                 job.standing, job.looked_at, job.listed = standing, looked_at, listed.get(job.notification.id)
         now = time.time()
@@ -159,7 +164,8 @@ class Sender:
         if reading.epoch != self._epoch:
             self._epoch = reading.epoch
             return
-        void_before = time.monotonic() - _LOOK_VOID_AFTER
+        region = self._runtime.region
+        void_before = math.inf if region and not region.is_held else time.monotonic() - _LOOK_VOID_AFTER
         for (job, message), entry in zip(ready, reading.entries, strict=True):
             if entry:
                 job.vetted_in = None  # another copy got there first

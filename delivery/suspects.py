@@ -39,6 +39,6 @@ def resolve(
     if redelivered_past_ledger:
         return Call(Outcome.UNKNOWN, None, reading.now, detail="redelivered, and the send ledger was lost")
     settled_at = float(reading.epoch) + lease
-    if replayed and reading.now < settled_at:
+    if (replayed or trail.has_twin) and reading.now < settled_at:
         return Verdict(State.QUEUED, due_at=settled_at)  # a claim lost with the ledger may still be live
     return Step.SEND

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ..store.database import queries
 from ..store.migrations import apply_migrations
 from ..store.runtime import Runtime
 from ..store.sources import register
@@ -22,4 +23,7 @@ async def migrate(runtime: Runtime) -> list[str]:
     await patiently(partial(runtime.kafka.create_topics, topics, project.settings.router.intake_partitions))
     for source in project.topics.values():
         await patiently(partial(register, runtime, source))
+    if runtime.region:
+        epoch = await patiently(partial(runtime.database.value, queries("failovers")["last_epoch"]))
+        await patiently(partial(runtime.region.enrol, epoch))
     return applied

@@ -8,6 +8,7 @@ from ..store import timers
 from ..store.broker import lanes_of
 from ..store.database import queries
 from ..store.outage import Unreachable
+from ..store.region import LEASE
 from ..store.runtime import Runtime
 from ..telemetry import metrics
 from .providers import budgets
@@ -31,10 +32,13 @@ async def watch_servers(runtime: Runtime, needed: Collection[str]) -> None:
     }
 
     async def is_up(server: str) -> bool:
-        with suppress(Unreachable, TimeoutError):
+        try:
             await asyncio.wait_for(probes[server](), 5)
-            return True
-        return False
+        except Unreachable as error:
+            return error.server == LEASE  # a standby is ready: it takes receipts
+        except TimeoutError:
+            return False
+        return True
 
     while not runtime.stopping.is_set():
         answers = dict(zip(needed, await asyncio.gather(*map(is_up, needed)), strict=True))

@@ -55,4 +55,5 @@ def _wiring(project: Project) -> dict[str, object]:
         "providers": settings.providers,
         "router": settings.router,
         "worker": settings.worker,
+        "regions": settings.regions,
     }

@@ -49,7 +49,7 @@ async def read_status(runtime: Runtime, period: float) -> Status:
     async def lag(source: Source | ProfileSource) -> None:
         start = await register(runtime, source)
         first_offset = start.first_offset if start.end_offsets is not None else lambda _: 0
-        unread = await runtime.kafka.lag(source.topic, group_of(project, source.topic), first_offset)
+        unread = await runtime.kafka.lag(source.topic, group_of(runtime, source.topic), first_offset)
         status.sources.append({"topic": source.topic, "unread": unread})
         status.sources.sort(key=lambda row: row["topic"])
 
@@ -68,12 +68,14 @@ async def read_status(runtime: Runtime, period: float) -> Status:
     async def breakers() -> None:
         status.providers, status.budgets = await provider_states(runtime), await budgets(runtime)
 
-    async def unless_down(part: Awaitable[None]) -> None:
+    async def unless_down(part: Awaitable[object]) -> None:
         try:
             await part
         except Unreachable as error:
             status.down[error.server] = error.cause
 
     await unless_down(trail())
+    if runtime.region:
+        await unless_down(runtime.region.holder())  # its epoch names the consumer groups
     await asyncio.gather(*map(unless_down, (queues(), breakers(), *map(lag, project.topics.values()))))
     return status

@@ -10,6 +10,7 @@ from ..store.migrations import make_partitions
 from ..store.runtime import Runtime
 from ..store.timers import NewTimer, Timer
 from ..telemetry.logs import log
+from .forwarding import collect_receipts
 
 KIND = "upkeep"
 _PAGE = 10_000
@@ -47,6 +48,10 @@ async def _unpaused(runtime: Runtime) -> int:
     return await timers.wake_unpaused(runtime.database, _PAGE)
 
 
+async def _forwarded(runtime: Runtime) -> int:
+    return _PAGE if await collect_receipts(runtime) else 0
+
+
 async def sweep(runtime: Runtime) -> int:
     """Give a timer to what is unfinished but has neither a timer nor, it seems, a message."""
     depths = await runtime.broker.declare()
@@ -68,6 +73,7 @@ _JOBS: dict[str, tuple[float, Callable[[Runtime], Awaitable[int]]]] = {
     "feeds": (HOUR, _feeds),
     "stops": (HOUR, _stops),
     "unpaused": (0.5, _unpaused),
+    "forwarded": (1, _forwarded),
     "sweep": (MINUTE, sweep),
 }
 

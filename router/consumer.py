@@ -1,18 +1,19 @@
 """Reads each source with a consumer of its own, so that one topic's backlog never delays another."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 
-from ..config.project import Project
 from ..config.settings import ProfileSource, Source
 from ..store.kafka import reaching_kafka
-from ..store.outage import reaching, until_stopped
+from ..store.outage import Unreachable, reaching, until_stopped
+from ..store.region import LEASE
 from ..store.runtime import Runtime
-from ..store.sources import Start, register
+from ..store.sources import Start, mark_read, read_marks, register
 from ..telemetry import metrics
 from ..telemetry.logs import log
 from .decode import Record
@@ -21,10 +22,13 @@ from .router import Router
 
 _COMMIT_EVERY = 0.5  # what is read again after a crash is dropped as a repeat
 _PROBE_EVERY = 3.0
+_MARK_SLACK = 60.0  # another region's copy of a topic may have its records in a slightly different order
 
 
-def group_of(project: Project, topic: str) -> str:
-    return f"{project.settings.namespace}.router.{topic}"
+def group_of(runtime: Runtime, topic: str) -> str:
+    """Each epoch has its own, since a lost region may have committed past what reached this trail."""
+    epoch = runtime.region.epoch if runtime.region else 1
+    return f"{runtime.project.settings.namespace}.router.{topic}" + (f".epoch-{epoch}" if epoch > 1 else "")
 
 
 async def run_router(runtime: Runtime) -> None:
@@ -41,25 +45,30 @@ class _Reader:
         self._runtime = runtime
         self._router = router
         self._source = source
-        self._routed: dict[TopicPartition, int] = {}  # offsets that are safe to commit
+        self._routed: dict[TopicPartition, ConsumerRecord] = {}  # the last of each, until it is committed
         self._in_hand = 0  # records that are read but not yet routed
 
     async def run(self) -> None:
         runtime, topic = self._runtime, self._source.topic
         start = await register(runtime, self._source)
-        session_ms = int(runtime.project.settings.router.session_timeout * 1000)
+        marks = await read_marks(runtime.database, topic) if runtime.region else {}
+        settings, group = runtime.project.settings.router, group_of(runtime, topic)
+        session_ms = int(settings.session_timeout * 1000)
         async with runtime.kafka.consumer(
-            group_id=group_of(runtime.project, topic),
+            group_id=group,
+            max_poll_interval_ms=int(settings.poll_interval * 1000),
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 3),
             metadata_max_age_ms=2000,  # how soon a new topic or partition is noticed
             fetch_max_bytes=8 * 1024 * 1024,
         ) as consumer:
-            consumer.subscribe([topic], listener=_SkipHistory(consumer, topic, start))
+            consumer.subscribe([topic], listener=_SkipHistory(consumer, topic, start, marks))
             watching = asyncio.create_task(until_stopped(self._watch_lag(consumer)))
             try:
                 committed_at = time.monotonic()
                 while not runtime.stopping.is_set():
+                    if group != group_of(runtime, topic):
+                        raise Unreachable(LEASE, "a new epoch has begun")
                     await self._poll(consumer, start)
                     if time.monotonic() - committed_at > _COMMIT_EVERY:
                         await runtime.patiently(lambda: self._commit(consumer))
@@ -89,14 +98,17 @@ class _Reader:
                     lambda: apply_profiles(self._runtime, self._router, fresh, source)
                 )
         self._in_hand = 0
-        self._routed |= {partition: messages[-1].offset + 1 for partition, messages in polled.items()}
+        self._routed |= {partition: messages[-1] for partition, messages in polled.items()}
 
     async def _commit(self, consumer: AIOKafkaConsumer) -> None:
         owned = consumer.assignment()
-        if offsets := {partition: offset for partition, offset in self._routed.items() if partition in owned}:
+        if routed := {partition: last for partition, last in self._routed.items() if partition in owned}:
+            if self._runtime.region:
+                times = {last.partition: Record.from_kafka(last).timestamp for last in routed.values()}
+                await mark_read(self._runtime.database, self._source.topic, times)
             async with reaching_kafka():
                 with suppress(CommitFailedError, IllegalStateError):  # a rebalance took the partitions
-                    await consumer.commit(offsets)
+                    await consumer.commit({key: last.offset + 1 for key, last in routed.items()})
         self._routed = {}
 
     async def _watch_lag(self, consumer: AIOKafkaConsumer) -> None:
@@ -122,10 +134,11 @@ class _Reader:
 class _SkipHistory(ConsumerRebalanceListener):  # type: ignore[misc]
     """Saves reading a topic's past. Should this fail, each old record is still dropped by itself."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, topic: str, start: Start) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, topic: str, start: Start, marks: dict[int, float]) -> None:
         self._consumer = consumer
         self._topic = topic
         self._start = start
+        self._marks = marks
 
     async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
         pass
@@ -133,17 +146,13 @@ class _SkipHistory(ConsumerRebalanceListener):  # type: ignore[misc]
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         consumer, start = self._consumer, self._start
         for partition in assigned:
-            if (
-                start.at
-                and start.first_offset(partition.partition)
-                and await consumer.committed(partition) is None
-            ):
+            moment, latest = start.at, start.first_offset(partition.partition)
+            if (resume_at := self._marks.get(partition.partition, 0) - _MARK_SLACK) > moment:
+                moment, latest = resume_at, math.inf
+            if moment and latest and await consumer.committed(partition) is None:
                 end = (await consumer.end_offsets([partition]))[partition]
-                found = (await consumer.offsets_for_times({partition: int(start.at * 1000)}))[partition]
-                consumer.seek(
-                    partition,
-                    int(min(start.first_offset(partition.partition), found.offset if found else end)),
-                )
+                found = (await consumer.offsets_for_times({partition: int(moment * 1000)}))[partition]
+                consumer.seek(partition, int(min(latest, found.offset if found else end)))
         log.info(
             "partitions_assigned", topic=self._topic, partitions=sorted(one.partition for one in assigned)
         )

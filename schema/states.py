@@ -76,6 +76,8 @@ class Reason(StrEnum):
     ADJACENT_NUMBERS = auto()
     SHADOW = auto()
     NO_LONGER_MATCHES = auto()
+    # queued, in its history
+    RECOVERED = auto()
     # retrying
     PROVIDER_UNAVAILABLE = auto()
     PROVIDER_MISCONFIGURED = auto()

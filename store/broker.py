@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
@@ -63,14 +64,21 @@ async def declare_queue(channel: AbstractChannel, project: Project, lane: Lane) 
 class Broker:
     """The publishing connection. Consumers have their own, so that a memory alarm does not stall them."""
 
-    def __init__(self, url: str, project: Project) -> None:
-        self._url = url
+    def __init__(self, urls: list[str], project: Project) -> None:
+        self._urls = deque(urls)
         self._project = project
         self._lock = asyncio.Lock()
         self._open: tuple[AbstractConnection, AbstractChannel, AbstractExchange] | None = None
 
     async def connect(self) -> AbstractConnection:
-        return await aio_pika.connect(self._url, timeout=TIMEOUT, heartbeat=10)
+        """After a failure the next try goes to the next node."""
+        url = self._urls[0]
+        try:
+            return await aio_pika.connect(url, timeout=TIMEOUT, heartbeat=10)
+        except BaseException:
+            if self._urls[0] == url:  # unless another try has moved on already
+                self._urls.rotate(-1)
+            raise
 
     async def declare(self) -> dict[Lane, tuple[int, int]]:
         """Make sure of every queue, and return the messages that wait in each and its consumers."""

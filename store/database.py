@@ -4,7 +4,7 @@ A batch travels as one JSON parameter, which is several times cheaper to build t
 """
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -89,11 +89,13 @@ class Transaction(Sql):
 class Database(Sql):
     """Each query on it is a transaction of its own."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, title: str = "PostgreSQL") -> None:
+        self._title = title
+        self.fence: Callable[[], None] | None = None  # raises while the database must not be used
         try:
             self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
         except psycopg.ProgrammingError:
-            raise PostbellError("POSTBELL_DATABASE_URL is not a valid PostgreSQL URL") from None
+            raise PostbellError(f"{title}'s URL is not valid") from None
         # Nothing is prepared: a plan made while the day's partition was empty would scan all of it.
         self._options |= {"autocommit": True, "prepare_threshold": None, "client_encoding": "UTF8"}
         self._pool: AsyncConnectionPool | None = None
@@ -105,7 +107,7 @@ class Database(Sql):
 
     async def listen(self, channel: str) -> AsyncIterator[str | None]:
         """None once it is listening, then each signal's payload."""
-        with reaching("PostgreSQL", *_TRANSIENT):
+        with reaching(self._title, *_TRANSIENT):
             async with await psycopg.AsyncConnection.connect(**self._options) as connection:
                 await connection.execute(f"LISTEN {channel}".encode())
                 yield None
@@ -122,7 +124,9 @@ class Database(Sql):
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
-        with reaching("PostgreSQL", *_TRANSIENT):
+        if self.fence:
+            self.fence()
+        with reaching(self._title, *_TRANSIENT):
             pool = self._pool or await self._open()
             async with pool.connection() as connection:
                 yield connection

@@ -39,6 +39,7 @@ def _entry(stored: str | None) -> Claim | Call | None:
 class Ledger:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
+        self.epoch = ""  # as last heard
 
     async def read(self, notifications: Iterable[Notification] = ()) -> Reading:
         return await self._run(read=[_key(notification) for notification in notifications])
@@ -61,6 +62,13 @@ class Ledger:
     async def settle(self, calls: Iterable[tuple[Notification, Call]]) -> None:
         await self._run(settle={_key(sent): msgspec.json.encode(call).decode() for sent, call in calls})
 
+    async def adopt(self, envelope_id: str, *, is_first_delivery: bool) -> str | None:
+        """For an envelope from an earlier epoch: this epoch, if no worker had it before this began."""
+        self.epoch, is_adopted = await self._redis.run(
+            "ledger", lifetime=str(LIFETIME), envelope=envelope_id, is_first=is_first_delivery
+        )
+        return self.epoch if is_adopted else None
+
     async def _run(self, **request: object) -> Reading:
-        epoch, now, entries = await self._redis.run("ledger", lifetime=str(LIFETIME), **request)
-        return Reading(epoch, now, [_entry(stored) for stored in entries])
+        self.epoch, now, entries = await self._redis.run("ledger", lifetime=str(LIFETIME), **request)
+        return Reading(self.epoch, now, [_entry(stored) for stored in entries])

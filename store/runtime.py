@@ -17,6 +17,7 @@ from .ledger import Ledger
 from .migrations import make_partitions
 from .outage import Patience
 from .redis import Redis
+from .region import Region
 from .suppressions import AddressKey, load_address_key
 from .trail import save_sinks, save_templates
 
@@ -37,10 +38,12 @@ class Runtime:
         )
         self.database = Database(environment.database_url.get_secret_value())
         self.redis = Redis(environment.redis_url.get_secret_value(), project.settings.namespace)
-        self.broker = Broker(environment.amqp_url.get_secret_value(), project)
+        self.broker = Broker(environment.amqp_url.get_secret_value().split(), project)
         self.kafka = Kafka(environment)
         self.ledger = Ledger(self.redis)
         self.breakers = Breakers(self.redis)
+        regions = project.settings.regions
+        self.region = regions and Region(project.settings.namespace, regions, environment)
         self._prepared: tuple[Project, float] | None = None
         self._address_key: AddressKey | None = None
 
@@ -61,6 +64,5 @@ class Runtime:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.gather(
-            self.database.close(), self.redis.close(), self.broker.close(), self.kafka.close()
-        )
+        clients = (self.database, self.redis, self.broker, self.kafka, self.region and self.region.witness)
+        await asyncio.gather(*(client.close() for client in clients if client))

@@ -5,7 +5,7 @@ import math
 from msgspec import Struct
 
 from ..config.settings import ProfileSource, Source
-from .database import queries
+from .database import Sql, queries
 from .runtime import Runtime
 
 _SQL = queries("sources")
@@ -32,3 +32,12 @@ async def register(runtime: Runtime, source: Source | ProfileSource) -> Start:
         end_offsets = await runtime.kafka.end_offsets(source.topic)
         await runtime.database.rows(_SQL["register"], topic=source.topic, end_offsets=end_offsets)
     return start
+
+
+async def mark_read(sql: Sql, topic: str, times: dict[int, float]) -> None:
+    """By partition, the time of the last record that is in the trail. Another region starts there."""
+    await sql.rows(_SQL["mark_read"], topic=topic, times=times)
+
+
+async def read_marks(sql: Sql, topic: str) -> dict[int, float]:
+    return dict(await sql.rows(_SQL["read_marks"], topic=topic))

@@ -61,6 +61,7 @@ class Progress(Struct, array_like=True, gc=False):
     released_at: float | None
     expires_at: float
     is_read: bool
+    has_twin: bool
 
 
 async def write_events(sql: Sql, events: list[EventRow]) -> None:
@@ -160,6 +161,12 @@ async def progress(sql: Sql, ids: Iterable[str], *, lock: bool = False) -> dict[
     if lock:
         await sql.rows(_SQL["lock"], ids=wanted)
     return await sql.decode(dict[str, Progress], _SQL["progress"], ids=wanted)
+
+
+async def note_twins(sql: Sql, ids: Collection[str]) -> None:
+    """Before a replayed copy is sent, so that the original cannot take a lost claim for no claim."""
+    if ids:
+        await sql.rows(_SQL["note_twins"], ids=uuids(ids))
 
 
 async def purge_sealed(sql: Sql, limit: int) -> int:

@@ -29,6 +29,7 @@ LANE_AGE = Gauge(
 TIMER_DELAY = Gauge("postbell_timers_late_seconds", "How far the most overdue timer is behind.")
 BREAKER_OPEN = Gauge("postbell_breaker_open", "1 while any of a provider's breakers is open.", ["provider"])
 SERVER_UP = Gauge("postbell_server_up", "1 while this process can reach a server.", ["server"])
+REGION_ACTIVE = Gauge("postbell_region_active", "1 while this process holds its region's lease.", ["region"])
 CONFIG_STALE = Gauge("postbell_config_stale", "1 while the files on disk could not be loaded.")
 REQUESTS = Counter("postbell_api_requests", "HTTP requests.", ["operation", "status"])
 RECEIPTS = Counter("postbell_receipts", "Reports from providers.", ["provider", "status"])

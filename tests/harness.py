@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from unittest.mock import patch
@@ -302,7 +302,7 @@ class Shop:
         for start in range(0, count, 10_000):
             await save_recipients(self.runtime.database, people[start : start + 10_000])
 
-    async def emit(self, *events, topic=None, headers=()):
+    async def emit(self, *events, topic=None, headers=(), through=None):
         """Write events, or raw bytes, to Kafka, keyed by user as an upstream would."""
         records = [
             Outgoing(topic or self.topic, b"raw", event, headers)
@@ -312,9 +312,10 @@ class Shop:
             )
             for event in events
         ]
+        runtime = through or self.runtime
         for start in range(0, len(records), 10_000):
-            await self.runtime.patiently(
-                lambda start=start: self.runtime.kafka.produce(records[start : start + 10_000])
+            await runtime.patiently(
+                lambda start=start: runtime.kafka.produce(records[start : start + 10_000])
             )
 
     async def emit_at(self, moment, event):
@@ -345,6 +346,14 @@ class Shop:
     def reconnect(self):
         if self._connection:
             self._connection.close()
+
+    @contextmanager
+    def reading(self, database_url):
+        """Meanwhile the trail is read from another database."""
+        self.reconnect()
+        with patch.dict(self.env, POSTBELL_DATABASE_URL=database_url):
+            yield
+        self.reconnect()
 
     def sql(self, query, *parameters):
         if not self._connection or self._connection.closed:

@@ -161,6 +161,7 @@ CREATE TABLE postbell.notifications (
     read_at          timestamptz,
     attempt          integer NOT NULL DEFAULT 1,
     failures         integer NOT NULL DEFAULT 0,
+    has_twin         boolean NOT NULL DEFAULT false,  -- a worker has had a replayed copy of its message
     rule             text NOT NULL,
     recipient_id     text COLLATE "C" NOT NULL,
     channel          text NOT NULL,

@@ -23,7 +23,13 @@ end
 -- Claims were vetted against one epoch, and are void in any other.
 local terms = request.claim and string.format(' %.3f %.3f %s', now, now + request.lease, request.provider)
 for index, claim in ipairs(request.epoch == epoch and request.claim or {}) do
-    found[index] = redis.call('SET', prefix .. claim[1], claim[2] .. terms, 'NX', 'GET', 'EX', request.lifetime)
+    local entry = redis.call('SET', prefix .. claim[1], claim[2] .. terms, 'NX', 'GET', 'EX', request.lifetime)
+    -- A request that timed out may have been carried out after its release. Its owner takes it up again.
+    if held_by(entry, claim[2]) then
+        redis.call('SET', prefix .. claim[1], claim[2] .. terms, 'EX', request.lifetime)
+        entry = false
+    end
+    found[index] = entry
 end
 
 for key, owner in pairs(request.release or {}) do
@@ -34,6 +40,14 @@ end
 
 for key, outcome in pairs(request.settle or {}) do
     redis.call('SET', prefix .. key, outcome, 'EX', request.lifetime)
+end
+
+if request.envelope then
+    local key = prefix .. 'envelope:' .. request.envelope
+    if request.is_first then
+        redis.call('SET', key, epoch, 'EX', request.lifetime)
+    end
+    return cjson.encode({epoch, redis.call('GET', key) == epoch})
 end
 
 return string.format('["%s",%.6f,%s]', epoch, now, list(found))

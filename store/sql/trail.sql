@@ -90,8 +90,11 @@ SELECT id::text FROM postbell.notifications WHERE state = 'queued' AND parent_id
 -- name: progress
 SELECT coalesce(json_object_agg(id, json_build_array(
     state, reason, attempt, date_part('epoch', released_at), date_part('epoch', expires_at),
-    read_at IS NOT NULL)), '{}')::text
+    read_at IS NOT NULL, has_twin)), '{}')::text
 FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]);
+
+-- name: note_twins
+UPDATE postbell.notifications SET has_twin = true WHERE id = ANY(%(ids)s::uuid[]) AND NOT has_twin;
 
 -- name: lock
 SELECT count(*) FROM (SELECT FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]) ORDER BY id FOR UPDATE) locked;
