@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from ..schema.fields import MAX_ID_LENGTH
 from ..schema.recipient import Recipient
 from .project import Project
 
@@ -28,9 +29,13 @@ _TRUTH = {"true": True, "false": False}  # as text, "false" would be true in a c
 _OPT_OUT_WORDS = re.compile(r"opt(ed)?_?(out|in)(_|$)|unsubscribed?$|do_not_(contact|e_?mail|text)")
 
 
-@lru_cache(maxsize=1024)
 def column_name(heading: str) -> str:
     """'Time Zone', 'timeZone' and 'time-zone' are all time_zone."""
+    return (_snake_case if len(heading) <= MAX_ID_LENGTH else _snake_case.__wrapped__)(heading)
+
+
+@lru_cache(maxsize=1024)  # of short headings only, or it could hold a gigabyte
+def _snake_case(heading: str) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading.strip())
     return re.sub(r"\W+", "_", spaced.lower()).strip("_")
 

@@ -8,7 +8,7 @@ from markupsafe import Markup, escape
 
 from ..schema.notification import Notification, Verdict
 from ..schema.states import Reason, State
-from .jinja import EvaluationError, MissingVariable, Null
+from .jinja import MAX_PART_LENGTH, EvaluationError, MissingVariable, Null
 from .message import HEADER_PARTS, MessageTemplate
 from .variables import event_variables, recipient_variables
 
@@ -57,13 +57,14 @@ def _template(notification: Notification, templates: Mapping[str, MessageTemplat
 
 def _joined(members: list[tuple[MessageTemplate, dict[str, Any]]], count: int) -> dict[str, str]:
     """The members' own messages one after another, in the first one's layout. (+N) stands for the rest."""
-    contents = [template.render_content(variables) for template, variables in members]
-    room = _JOINED_LENGTH if "subject" in contents[0] else _JOINED_SHORT_LENGTH
-    shown = contents[:1]
-    for content in contents[1:]:
+    contents = (template.render_content(variables) for template, variables in members)
+    shown = [next(contents)]
+    room = _JOINED_LENGTH if "subject" in shown[0] else _JOINED_SHORT_LENGTH
+    for content in contents:
+        wanted = (*shown, content)
         if (
-            sum(len(one.get("text") or one.get("body") or one.get("html", "")) for one in (*shown, content))
-            > room
+            sum(len(one.get("text") or one.get("body") or one.get("html", "")) for one in wanted) > room
+            or sum(len(text) for one in wanted for text in one.values()) > MAX_PART_LENGTH
         ):
             break
         shown.append(content)

@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from ..schema.errors import UNKNOWN_KEY, Location, PostbellError, dotted, problems
 
 T = TypeVar("T")
+MAX_VALUES, MAX_CHARACTERS = 100_000, 10_000_000  # with each alias written out
 _JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
@@ -45,6 +46,7 @@ class Document:
         self._expand_variables = expand_variables
         self._lines: dict[Location, int] = {}
         self._faults: list[str] = []
+        self._values = self._characters = 0
         try:
             root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
             self.content = (root and self._build(root, ())) or {}
@@ -57,7 +59,7 @@ class Document:
         except yaml.YAMLError:
             raise ConfigError([f"{path}: not UTF-8 text; save it as UTF-8"]) from None
         except RecursionError:
-            raise ConfigError([f"{path}: an anchor holds itself"]) from None
+            raise ConfigError([f"{path}: an anchor holds itself, or it is nested too deeply"]) from None
         self.raise_faults()
 
     def describe(self, where: Location, cause: str) -> str:
@@ -89,7 +91,15 @@ class Document:
             ]
             raise ConfigError(faults) from None
 
+    def _count(self, node: yaml.Node) -> None:
+        self._values += 1
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            limits = f"{MAX_VALUES:,} keys and values, or {MAX_CHARACTERS:,} characters"
+            raise ConfigError([f"{self.path}: with its aliases written out, it has more than {limits}"])
+
     def _build(self, node: yaml.Node, where: Location) -> Any:
+        self._count(node)
         self._lines.setdefault(where, node.start_mark.line + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self._build(item, (*where, index)) for index, item in enumerate(node.value)]
@@ -109,6 +119,7 @@ class Document:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, value in node.value:
+            self._count(key)
             if not isinstance(key, yaml.ScalarNode):
                 self.fault(where, "a value that starts with { needs quotes around it")
             elif key.value == "<<" and isinstance(value, yaml.MappingNode):

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, WithJsonSchema
 
+from .budget import BUDGET
 from .jinja import EvaluationError, Null, Sandbox, check_variables, compiled, explain_failure, is_null
 
 _SANDBOX = Sandbox(undefined=Null)
@@ -25,6 +26,7 @@ class Expression:
 
     def __call__(self, context: Mapping[str, object], *, required: bool = False) -> Any:
         """The value, or None for a missing one unless it is required. Raises EvaluationError."""
+        BUDGET.renew()
         try:
             value = self._evaluate(context)
             if not is_null(value):

@@ -50,7 +50,7 @@ def _moment(context: Context, value: object) -> date:
 
 def _decimal(value: object) -> Decimal:
     with suppress(InvalidOperation):
-        if (number := Decimal(str(value))).is_finite() and number.adjusted() < 100:
+        if (number := Decimal(str(value))).is_finite() and -400 < number.adjusted() < 100:
             return number
     raise EvaluationError("a value is not a number")
 

@@ -4,17 +4,22 @@ A key wins over a method, so `data.items` is the order's items. A value that is 
 be tested, or given a default, but never printed or computed with. Errors quote no data.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, meta
+from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, meta, nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import missing
 
 from ..schema.errors import PostbellError, dotted
+from .budget import BUDGET, OverBudget, length_as_text
+from .costs import OPERATORS, charge_operator, charged_call, charged_filter
+
+MAX_PART_LENGTH = 2_000_000
 
 
 class EvaluationError(PostbellError):
@@ -79,9 +84,45 @@ def _null_as_json(value: object) -> None:
         raise TypeError
 
 
+def charged_as_text(value: object) -> object:
+    BUDGET.spend(length_as_text(value))
+    return value
+
+
+def joined(pieces: Iterable[str]) -> str:
+    held = list(pieces)
+    if sum(map(len, held)) > MAX_PART_LENGTH:
+        raise OverBudget(f"longer than {MAX_PART_LENGTH:,} characters")
+    return "".join(held)
+
+
+class _Generator(CodeGenerator):
+    """The sandbox has no hook for loops or for `~`, so they get a filter that no template can name."""
+
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:  # noqa: N802
+        for loop in list(node.find_all(nodes.For)):
+            loop.iter = _through("(each)", loop.iter)
+        for concat in list(node.find_all(nodes.Concat)):
+            concat.nodes = [_through("(text)", one) for one in concat.nodes]
+        super().visit_Template(node.set_environment(self.environment), frame)  # type: ignore[arg-type]
+
+
+def _through(name: str, value: nodes.Node) -> nodes.Expr:
+    return nodes.Filter(value, name, [], [], None, None, lineno=value.lineno)
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
-    def __init__(self, **options: Any) -> None:
+    """Renew the budget before each evaluation."""
+
+    code_generator_class = _Generator
+    intercepted_binops = OPERATORS
+    concat = staticmethod(joined)
+
+    def __init__(self, filters: Mapping[str, Callable[..., Any]] | None = None, **options: Any) -> None:
         super().__init__(**options)
+        every: dict[str, Any] = {**self.filters, **(filters or {})}
+        self.filters = {name: charged_filter(name, function) for name, function in every.items()}
+        self.filters |= {"(each)": lambda items: BUDGET.each(items), "(text)": charged_as_text}
         self.tests["none"] = is_null
         self.policies["json.dumps_kwargs"] = {"default": _null_as_json}
         self.globals = {name: self.globals[name] for name in ("range", "dict", "namespace")}
@@ -96,9 +137,16 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self._key(obj, argument) if type(obj) is dict else super().getitem(obj, argument)
 
     def call(self, context: Context, obj: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return super().call(
-            context, obj.method() if isinstance(obj, Missing) else obj, *arguments, **keywords
-        )
+        function = obj.method() if isinstance(obj, Missing) else obj
+        return charged_call(self, partial(super().call, context), function, arguments, keywords)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        charge_operator(operator, left, right)
+        return self.binop_table[operator](left, right)
+
+    def call_test(self, *arguments: Any, **keywords: Any) -> Any:
+        BUDGET.spend()  # `select` and its kin loop by themselves
+        return super().call_test(*arguments, **keywords)
 
     def _key(self, owner: dict[Any, Any], key: Any) -> Any:
         value = owner.get(key)
@@ -108,8 +156,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 def compiled(compile_source: Callable[[str], Any], source: str) -> Any:
+    BUDGET.renew()  # constants are computed now
     try:
         return compile_source(source)
+    except (RecursionError, SyntaxError):
+        raise ValueError("is nested too deeply") from None
     except TemplateSyntaxError as error:
         line = f" (its line {error.lineno})" if "\n" in source.strip() else ""
         raise ValueError(f"{error.message}{line}") from None
@@ -127,12 +178,13 @@ def explain_failure(error: Exception, source: str, context: Mapping[str, object]
     """Say what went wrong without quoting a value, since the answer goes into the trail."""
     if isinstance(error, EvaluationError):
         return error
+    if isinstance(error, OverBudget):
+        return EvaluationError(str(error))
     if isinstance(error, _Unset):
-        # A name that is not in the source was computed from the data.
-        name = error.name if isinstance(error.name, str) and error.name in source else "[...]"
-        return MissingVariable(
-            f"{dotted([*(_path_to(error.owner, context) or ()), name])} is missing or null"
-        )
+        # A key that is not in the source comes from the data.
+        steps = [*(_path_to(error.owner, context) or ()), error.name if isinstance(error.name, str) else None]
+        shown = (one if isinstance(one, int) or (one and one in source) else "[...]" for one in steps)
+        return MissingVariable(f"{dotted(shown)} is missing or null")
     if isinstance(error, SecurityError):
         return EvaluationError("the sandbox refuses this operation")
     # Python's own wording for mismatched types names the types alone.

@@ -8,10 +8,19 @@ from jinja2 import Template, Undefined
 from markupsafe import Markup
 
 from ..schema.ids import digest
+from .budget import BUDGET
 from .filters import FILTERS, TEXT_LOCALE
-from .jinja import EvaluationError, Missing, MissingVariable, Sandbox, compiled, explain_failure
+from .jinja import (
+    EvaluationError,
+    Missing,
+    MissingVariable,
+    Sandbox,
+    charged_as_text,
+    compiled,
+    explain_failure,
+    joined,
+)
 
-MAX_PART_LENGTH = 2_000_000
 HEADER_PARTS = ("subject", "title")
 TYPES: dict[str, tuple[type, ...]] = {
     "text": (str,),
@@ -27,15 +36,18 @@ def _printable(value: object) -> object:
         raise MissingVariable("a printed value is null")
     if callable(value) and not isinstance(value, Undefined):
         raise EvaluationError("a method is printed instead of called")
-    return value
+    return charged_as_text(value)
 
 
 def _sandbox(*, autoescape: bool) -> Sandbox:
-    sandbox = Sandbox(
-        undefined=Missing, finalize=_printable, trim_blocks=True, lstrip_blocks=True, autoescape=autoescape
+    return Sandbox(
+        FILTERS,
+        undefined=Missing,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        autoescape=autoescape,
     )
-    sandbox.filters.update(FILTERS)
-    return sandbox
 
 
 TEXT, _HTML = _sandbox(autoescape=False), _sandbox(autoescape=True)
@@ -99,10 +111,9 @@ class MessageTemplate:
         return context
 
     def _fill(self, part: str, template: Template, context: dict[str, Any]) -> str:
+        BUDGET.renew()
         try:
-            text = "".join(template.root_render_func(template.new_context(context, shared=True)))  # no copy
-            if len(text) > MAX_PART_LENGTH:
-                raise EvaluationError(f"longer than {MAX_PART_LENGTH:,} characters")
+            text = joined(template.root_render_func(template.new_context(context, shared=True)))  # no copy
         except Exception as error:
             source = self.source
             failure = explain_failure(error, source.parts[part] + source.layout.get(part, ""), context)

@@ -20,6 +20,7 @@ from ..store.keyring import Keyring
 from ..store.secrets import full_data
 
 NOBODY = ""  # stands in for the recipient of an event that names none
+MAX_LISTED = 100_000  # each page reads the whole list again
 _PAGED_ABOVE = 20  # a longer list is expanded by the scheduler, so that it does not stall the partition
 
 
@@ -99,6 +100,8 @@ def key_of(expression: Expression, variables: dict[str, Any], *, required: bool 
 
 
 def _listed(value: object) -> list[object]:
+    if isinstance(value, list) and len(value) > MAX_LISTED:
+        raise EvaluationError(f"it lists more than {MAX_LISTED:,} recipients; use a topic or a campaign")
     return [one for one in (value if isinstance(value, list) else [value]) if not is_null(one) and one != ""]
 
 

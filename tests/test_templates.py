@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import jinja2
 import pytest
 
 from postbell.cli.session import load
@@ -58,6 +59,26 @@ def test_plurals_follow_the_language_of_the_text():
 def test_a_filter_guesses_nothing(source, value, cause):
     with pytest.raises(EvaluationError, match=cause):
         render(source, value, "en")
+
+
+def test_a_missing_value_is_named_without_the_keys_that_the_data_chose():
+    template = MessageTemplate(
+        TemplateSource("t", "en", "sms", {"text": "{{ data.cards[data.code].owner }}"})
+    )
+    with pytest.raises(EvaluationError, match=r"data\.cards\.\[\.\.\.\]\.owner is missing"):
+        template.render({"data": {"code": "4711", "cards": {"4711": {"n": 1}}}})
+
+
+def test_loops_macros_and_escaping_work_as_in_plain_jinja():
+    html = (
+        "{% macro cell(x) %}<td>{{ '%3s'|format(x) ~ '&' }}</td>{% endmacro %}"
+        "{% for row in data.rows if row.n recursive %}{{ loop.index }}/{{ loop.length }}{{ cell(row.n) }}"
+        "{{ loop(row.rows) }}{{ '{}'.format(row.n).zfill(2) }}{% else %}none{% endfor %}"
+        "{{ data.rows|join('<br>'|safe, attribute='n') }} {{ data.rows|sum(attribute='w') * 2 ** 2 % 5 }}"
+    )
+    data = {"rows": [{"n": "<", "w": 1, "rows": [{"n": 2, "rows": []}]}, {"n": 0, "w": 2}]}
+    rendered = MessageTemplate(TemplateSource("t", "en", "email", {"html": html})).render({"data": data})
+    assert rendered["html"] == jinja2.Template(html, autoescape=True).render(data=data)
 
 
 def test_variants_are_stable_and_follow_their_weights():
