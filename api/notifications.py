@@ -13,7 +13,7 @@ from ..operations.explain import Explanation, explain
 from ..operations.intake import OWN_SHAPE, read_event, to_intake
 from ..operations.stopping import add_stop
 from ..operations.why import why
-from ..schema.event import MAX_EVENT_BYTES, Event, Rejected
+from ..schema.event import MAX_EVENT_BYTES, Event, Rejected, parse_json
 from ..schema.fields import Id, Text
 from ..schema.ids import digest
 from ..schema.notification import Move, Verdict
@@ -127,7 +127,7 @@ async def send_events(request: Request) -> dict[str, Any]:
 
 
 def _with_id(body: bytes, event_id: str) -> bytes:
-    body = msgspec.json.encode(msgspec.json.decode(body) | {"id": event_id})
+    body = msgspec.json.encode(parse_json(body) | {"id": event_id})
     if len(body) > MAX_EVENT_BYTES:
         raise Rejected(EventReason.TOO_LARGE, f"with its id it passes {MAX_EVENT_BYTES:,} bytes")
     return body
@@ -135,7 +135,7 @@ def _with_id(body: bytes, event_id: str) -> bytes:
 
 async def _check_same_request(request: Request, seed: str, bodies: list[bytes]) -> None:
     """A courtesy, so it is skipped without Redis: the derived ids alone prevent duplicates."""
-    content = msgspec.json.encode([msgspec.json.decode(body) for body in bodies], order="sorted")
+    content = msgspec.json.encode([parse_json(body) for body in bodies], order="sorted")
     fingerprint = next(request.runtime.keyring.fingerprints(content))
     with suppress(Unreachable):
         if not await request.runtime.redis.run(

@@ -1,18 +1,16 @@
 """Turns records in the Confluent wire format into JSON, with schemas from the registry."""
 
-import io
-from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
-import fastavro
 import msgspec
 from yarl import URL
 
 from ..schema.event import MAX_EVENT_BYTES, Rejected
 from ..schema.states import EventReason
 from ..store.outage import Unreachable, reaching
+from .avro_values import as_json, parse_schema
 from .decode import Record
 
 _HEADER = 5  # a zero byte, which no JSON starts with, and the schema's id
@@ -35,11 +33,9 @@ class SchemaRegistry:
             self._schemas[schema_id] = await self._load(f"schemas/ids/{schema_id}", {})
         if (schema := self._schemas[schema_id]) is not None:
             try:
-                stream = io.BytesIO(body)
-                value = fastavro.schemaless_reader(stream, schema, None)
-                if stream.read(1):
-                    raise ValueError("bytes are left over")
-                body = msgspec.json.encode(_plain(value))
+                body = as_json(body, schema)
+            except Rejected:
+                raise
             except Exception as error:  # the reader raises whatever a wrong byte leads it to
                 raise _invalid(f"it does not fit schema {schema_id}: {type(error).__name__}") from None
         return msgspec.structs.replace(record, value=body)
@@ -57,7 +53,7 @@ class SchemaRegistry:
                     f"subjects/{quote(reference['subject'], safe='')}/versions/{reference['version']}", named
                 )
         try:
-            return fastavro.parse_schema(msgspec.json.decode(entry["schema"]), named)
+            return parse_schema(msgspec.json.decode(entry["schema"]), named)
         except Exception as error:
             raise _invalid(f"{path} is not a valid Avro schema: {type(error).__name__}") from None
 
@@ -85,14 +81,3 @@ _UNKNOWN = (40401, 40402, 40403)
 
 def _invalid(detail: str) -> Rejected:
     return Rejected(EventReason.INVALID_AVRO, detail)
-
-
-def _plain(value: object) -> object:
-    """Decimals become numbers, so that rules can compare them, unless that would lose digits."""
-    if isinstance(value, dict):
-        return {key: _plain(member) for key, member in value.items()}
-    if isinstance(value, list):
-        return [_plain(member) for member in value]
-    if isinstance(value, Decimal) and Decimal(repr(float(value))) == value:
-        return float(value) if value.as_tuple().exponent else int(value)
-    return value

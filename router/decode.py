@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import msgspec
 
-from ..config.jinja import EvaluationError, is_null
+from ..config.expressions import Expression
+from ..config.jinja import EvaluationError, explain_failure, is_null
 from ..config.settings import Source
-from ..schema.event import Event, Rejected, check_value, parse_event, parse_json
+from ..schema.event import Event, Rejected, parse_event, parse_json
 from ..schema.states import EventReason
 
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -110,19 +111,21 @@ def _mapped(source: Source, standard: object, variables: dict[str, Any]) -> dict
     fields = {"data": variables["value"]} | {name: known[name] for name in _CARRIED_OVER if name in known}
     for name, expression in source.mappings.items():
         try:
-            fields[name] = expression(variables, required=name in _MUST_EXIST)
-            if name == "data":
-                fields[name] = storable(fields[name])
+            fields[name] = storable(expression, variables, required=name in _MUST_EXIST)
         except EvaluationError as error:
             raise Rejected(EventReason.MAPPING_ERROR, str(error)) from None
     return fields
 
 
-def storable(data: object) -> object:
-    """An expression can build data from missing values, headers or a key, none of them checked yet."""
-    plain = msgspec.to_builtins(data, enc_hook=_null_or_list, str_keys=True)
-    check_value(plain)
-    return plain
+def storable(expression: Expression, variables: dict[str, Any], *, required: bool = True) -> Any:
+    """What it gives, as if that had come as JSON: it can build anything, from unchecked parts."""
+    value = expression(variables, required=required)
+    try:
+        body = _ENCODER.encode(value)  # lazy filters inside it run only now
+    except Exception as error:
+        cause = explain_failure(error, expression.source, variables)
+        raise EvaluationError(f"{expression.key}: {cause}") from None
+    return parse_json(body)
 
 
 def _null_or_list(value: object) -> object:
@@ -130,4 +133,7 @@ def _null_or_list(value: object) -> object:
         return None
     if isinstance(value, Iterable):
         return str(value) if isinstance(value, str) else list(value)
-    raise EvaluationError("data: gives something that JSON cannot hold")
+    raise EvaluationError("gives something that JSON cannot hold")
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_null_or_list)

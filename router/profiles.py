@@ -40,10 +40,10 @@ def _read(
         variables = record_variables(record, parse_json(record.value) if record.value else None)
         if not record.value:  # a tombstone
             return Recipient(id=variables["key"], active=False), {}
-        fields = storable(source.data(variables, required=True)) if source.data else variables["value"]
+        fields = storable(source.data, variables) if source.data else variables["value"]
         if not isinstance(fields, dict):
             raise ValueError("should be a JSON object")
-        mapped = {"id": source.id(variables, required=True)} if source.id else {}
+        mapped = {"id": storable(source.id, variables)} if source.id else {}
         # Other fields are dropped: a users table's change stream may hold anything, password hashes too.
         given = {"id": variables["key"], "active": True} | fields | mapped
         return read_recipient(given, switches, keep_other_columns=False)

@@ -46,7 +46,9 @@ class Event(BaseModel):
     data: Annotated[dict[str, Any], BeforeValidator(lambda data: {} if data is None else data)] = Field(
         default_factory=dict, description="What rules and templates read."
     )
-    channels: list[Text] | None = Field(None, description="Narrows the channels of the matching rules.")
+    channels: list[Text] | None = Field(
+        None, fail_fast=True, description="Narrows the channels of the matching rules."
+    )
     scheduled_at: Moment | None = Field(None, validation_alias=AliasChoices("scheduled_at", "scheduledAt"))
     expires_at: Moment | None = Field(None, validation_alias=AliasChoices("expires_at", "expiresAt"))
     correlation_id: OptionalId = Field(
@@ -73,6 +75,7 @@ class Event(BaseModel):
 
 
 _OPTIONS = ("channels", "scheduled_at", "expires_at", "priority", "template_id", "recipient", "cancel_key")
+_LEGIBLE = {"id": "id", "type": "type", "user_id": "userId", "correlation_id": "correlationId"}
 
 
 def parse_event(fields: object) -> Event:
@@ -82,9 +85,9 @@ def parse_event(fields: object) -> Event:
         rejection = Rejected(EventReason.INVALID_EVENT, summary(error)[:500])
         rejection.fields = list(problems(error))
     if isinstance(fields, dict):
-        for name in ("id", "type", "user_id", "correlation_id"):
+        for name, other in _LEGIBLE.items():
             with suppress(ValidationError):
-                rejection.legible[name] = parse_id(fields.get(name))
+                rejection.legible[name] = parse_id(fields.get(name, fields.get(other)))
     raise rejection
 
 

@@ -91,3 +91,10 @@ def test_a_bad_field_is_named(value, cause):
 def test_a_nul_cannot_come_in_by_a_header():
     with pytest.raises(Rejected, match="NUL"):
         read({}, {"ce_specversion": "1.0", "ce_type": "a\0b"})
+
+
+@pytest.mark.parametrize("key", ["user_id", "userId"])
+def test_a_rejected_event_is_found_by_its_user_in_either_spelling(key):
+    with pytest.raises(Rejected) as raised:
+        read({key: 9})
+    assert raised.value.legible == {"user_id": "9"}
