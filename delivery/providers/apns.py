@@ -96,7 +96,7 @@ class Apns(Provider[ApnsSettings]):
             return reply.headers.get("apns-id")
         try:
             answer = msgspec.json.decode(reply.body, type=_Error)
-        except (msgspec.MsgspecError, UnicodeDecodeError):
+        except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
             answer = _Error()
         if answer.reason == "ExpiredProviderToken" and signer is self._signer:
             self._signer = self._new_signer()

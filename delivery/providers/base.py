@@ -102,7 +102,7 @@ class Message:
         """A part that holds JSON, as one written as a YAML mapping or list does."""
         try:
             return msgspec.json.decode(self.parts[part], type=shape | None) if self.parts.get(part) else None
-        except msgspec.MsgspecError as error:
+        except (msgspec.MsgspecError, RecursionError) as error:
             raise Unsendable(f"{part}: {error}") from None
 
 

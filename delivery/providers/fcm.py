@@ -72,8 +72,8 @@ class Fcm(HttpProvider[FcmSettings]):
             reply = await self._post(payload, deadline)
         if not reply.ok:
             raise _failure(reply)
-        with suppress(msgspec.MsgspecError, ValueError, LookupError, TypeError):
-            return str(msgspec.json.decode(reply.body)["name"])
+        with suppress(LookupError, TypeError):
+            return str(reply.json()["name"])
         return None
 
     async def _post(self, payload: bytes, deadline: float) -> Reply:
@@ -122,8 +122,8 @@ class Fcm(HttpProvider[FcmSettings]):
 def _read_error(reply: Reply) -> tuple[str, list[str]]:
     """FCM's own error code, and the fields that it blames."""
     code, fields = "", []
-    with suppress(msgspec.MsgspecError, ValueError, LookupError, TypeError, AttributeError):
-        for detail in msgspec.json.decode(reply.body)["error"]["details"]:
+    with suppress(LookupError, TypeError, AttributeError):
+        for detail in reply.json()["error"]["details"]:
             if detail.get("@type", "").endswith(".FcmError"):
                 code = "".join(re.findall(r"\A[A-Z_]{1,40}\Z", detail["errorCode"]))
             fields += [violation.get("field") for violation in detail.get("fieldViolations", ())]

@@ -4,13 +4,16 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from ...store.keyring import Keyring
 from .base import CallFailed, Misconfigured, Provider, Refused, S, Throttled, Unavailable, Unknown
+
+MAX_REPLY_BYTES = 64 * 1024
 
 
 class Reply(NamedTuple):
@@ -22,11 +25,17 @@ class Reply(NamedTuple):
     def ok(self) -> bool:
         return 200 <= self.status < 300
 
+    def json(self) -> Any:
+        """None if it cannot be read, which must not change what the status says."""
+        with suppress(msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+            return msgspec.json.decode(self.body)
+        return None
+
     def retry_after(self) -> float | None:
         text = self.headers.get("Retry-After", "")
         if text.replace(".", "", 1).isdecimal():
             return float(text)
-        with suppress(ValueError):
+        with suppress(ValueError, OverflowError):
             return parsedate_to_datetime(text).timestamp() - time.time()
         return None
 
@@ -64,10 +73,13 @@ class HttpProvider(Provider[S]):
             raise Unavailable(f"no connection: {type(error).__name__}") from error
         except aiohttp.ClientError as error:
             raise Unknown(f"no answer: {type(error).__name__}") from error
+        content = b""
         try:
-            content = await response.read()
-        except aiohttp.ClientError:
-            content = b""  # the status has said how it ended
+            with suppress(aiohttp.ClientError):  # the status has said how it ended
+                while chunk := await response.content.read(MAX_REPLY_BYTES - len(content)):
+                    content += chunk
+        finally:
+            response.release()  # which closes a connection that has more to say
         return Reply(response.status, response.headers, content)
 
     async def close(self) -> None:

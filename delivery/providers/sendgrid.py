@@ -108,12 +108,12 @@ class SendGrid(HttpProvider[SendGridSettings]):
             raise Unsigned from None
         try:
             events = msgspec.json.decode(callback.body, type=list[msgspec.Raw])
-        except msgspec.MsgspecError:
+        except (msgspec.MsgspecError, RecursionError):
             raise ValueError("the body is not a JSON list of events") from None
         receipts = []
         for event in events:
             # Refusing the batch would only bring it back, with the same event in it.
-            with suppress(msgspec.MsgspecError, UnicodeDecodeError):
+            with suppress(msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
                 receipts.append(_receipt(event))
         return receipts
 
@@ -133,11 +133,11 @@ def _attachment(attachment: Attachment) -> dict[str, Any]:
 
 def _failure(reply: Reply) -> CallFailed:
     words = [err_dict[reply.status].__name__] if reply.status in err_dict else []
-    with suppress(msgspec.MsgspecError, LookupError, TypeError):
-        words += re.findall(r"^[\w.]{1,80}$", msgspec.json.decode(reply.body)["errors"][0]["field"])
+    with suppress(LookupError, TypeError):
+        words += re.findall(r"^[\w.]{1,80}$", reply.json()["errors"][0]["field"])
     failure = reply.failure(" ".join(words))
     if reply.status == 429 and (reset := reply.headers.get("X-RateLimit-Reset", "")).isdecimal():
-        failure.retry_after = failure.retry_after or int(reset) - time.time()
+        failure.retry_after = failure.retry_after or float(reset) - time.time()
     return failure
 
 

@@ -3,7 +3,6 @@
 import logging
 import re
 from base64 import b64encode
-from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -32,6 +31,7 @@ from .references import read_attempt, read_id
 
 _MAX_TEXT = 1600
 _MAX_VALIDITY = 36_000
+MAX_CALLBACK_BYTES = 64 * 1024  # a form is parsed before its signature can be checked
 # Without this, Twilio repeats a callback only once, and only if it could not connect.
 _CALLBACK_RETRIES = "#rc=3&rp=ct,rt,5xx"
 
@@ -129,12 +129,18 @@ class Twilio(HttpProvider[TwilioSettings]):
     def read_receipts(cls, settings: TwilioSettings, callback: Callback) -> list[Receipt]:
         from twilio.request_validator import RequestValidator
 
+        if len(callback.body) > MAX_CALLBACK_BYTES:
+            raise Unsigned
         body = callback.body.decode(errors="replace")
         form = MultiDict(parse_qsl(body, keep_blank_values=True))
-        query = dict(parse_qsl(urlsplit(callback.url).query))
         signature = callback.headers.get("X-Twilio-Signature", "")
         validator = RequestValidator(settings.auth_token.get_secret_value())
-        if not validator.validate(callback.url, body if "bodySHA256" in query else form, signature):
+        try:
+            query = dict(parse_qsl(urlsplit(callback.url).query))
+            signed = validator.validate(callback.url, body if "bodySHA256" in query else form, signature)
+        except (ValueError, TypeError, AttributeError):  # the SDK's answers to a URL that it does not expect
+            signed = False
+        if not signed:
             raise Unsigned
         if not (sid := form.get("MessageSid")):
             return []  # not about a message
@@ -168,10 +174,8 @@ def _opt_outs(receipt_id: str, form: MultiDict[str]) -> list[Receipt]:
 
 
 def _field(reply: Reply, name: str) -> str | int | None:
-    with suppress(msgspec.MsgspecError):
-        value = msgspec.json.decode(reply.body, type=dict[str, Any]).get(name)
-        return value if isinstance(value, str | int) else None
-    return None
+    value = fields.get(name) if isinstance(fields := reply.json(), dict) else None
+    return value if isinstance(value, str | int) else None
 
 
 def _failure(reply: Reply) -> CallFailed:
