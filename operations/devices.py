@@ -8,13 +8,12 @@ from ..config.columns import ID_ALIASES
 from ..config.project import Project
 from ..schema.device import DEVICE, Device, Registration, device_id
 from ..schema.errors import InvalidField
-from ..schema.recipient import Recipient
 from ..store import devices
 from ..store.database import Sql
 from ..store.devices import Ending
 from ..store.runtime import Runtime
 from .files import BadRows, Row, read_rows
-from .imports import Imported, import_rows, named_fields, past_time
+from .imports import Imported, id_in, import_rows, named_fields, past_time
 
 _PLATFORMS = {"ios": ("apns", "fcm"), "android": ("fcm",), "web": ("fcm",)}
 _ALIASES = ID_ALIASES | {
@@ -63,16 +62,13 @@ def import_devices(
 
     def read(row: Row) -> Device:
         fields = named_fields(row, _ALIASES)
-        recipient_id, registered_at = (
-            Recipient(id=fields.pop("id", None)).id,
-            past_time(fields, "registered_at", zone),
-        )
-        result.ignored.update(fields.keys() - {*Registration.model_fields, "registered_at"})
+        owner, registered_at = id_in(fields), past_time(fields, "registered_at", zone)
+        result.ignored.update(fields.keys() - {*Registration.model_fields, "id", "registered_at"})
         registration = Registration.model_validate(
             {key: fields[key] for key in fields if key in Registration.model_fields}
         )
         try:
-            device = device_of(runtime.project, recipient_id, registration)
+            device = device_of(runtime.project, owner, registration)
         except InvalidField as error:
             raise ValueError(str(error)) from None
         device.registered_at = registered_at

@@ -20,7 +20,7 @@ from ..store.runtime import Runtime
 from .files import BadRows, Row, read_rows
 
 T = TypeVar("T")
-_BATCH = 5000
+_BATCH, _BATCH_SIZE = 5000, 8_000_000  # rows, characters
 _CLOCK_SKEW = 300
 
 
@@ -43,6 +43,7 @@ async def import_rows(
     """Save what `read` makes of each row, in one transaction. It raises ValueError for a bad one."""
     bad = result.skipped
     batch: list[T] = []
+    size = 0
     async with runtime.database.transaction() as transaction:
         for row in rows:
             try:
@@ -50,12 +51,13 @@ async def import_rows(
                     raise ValueError(row.fault or "should be a JSON object")
                 batch.append(read(row))
                 result.rows += 1
+                size += row.size
             except ValueError as error:
                 bad.add(row.place, summary(error) if isinstance(error, ValidationError) else str(error))
-            if len(batch) == _BATCH:
+            if len(batch) == _BATCH or size > _BATCH_SIZE:
                 # After a bad row nothing more is saved, but the server must still hear from us.
                 await save(transaction, batch if skip_bad or not bad.count else batch[:1])
-                batch = []
+                batch, size = [], 0
         if bad.count and not skip_bad:
             raise PostbellError(f"{bad}\nNothing was imported. Mend these rows, or pass --skip-bad-rows.")
         await save(transaction, batch)
@@ -66,6 +68,11 @@ def named_fields(row: Row, aliases: Mapping[str, str]) -> dict[str, Any]:
     """The cells that are not empty, under their columns' own names."""
     named = ((column_name(heading), value) for heading, value in row.fields.items())
     return {aliases.get(name, name): value for name, value in named if value not in ("", None)}
+
+
+def id_in(fields: dict[str, Any]) -> str:
+    """Read as a profile's id is, so that every file names the same people. Raises ValidationError."""
+    return Recipient.model_validate({"id": fields["id"]} if "id" in fields else {}).id
 
 
 def past_time(fields: dict[str, Any], column: str, zone: ZoneInfo | None) -> float | None:
@@ -98,7 +105,7 @@ def import_subscribers(
     runtime: Runtime, path: Path, topic: str, *, remove: bool = False, skip_bad: bool = False
 ) -> Awaitable[Imported]:
     def read(row: Row) -> str:
-        return Recipient(id=named_fields(row, ID_ALIASES).get("id")).id
+        return id_in(named_fields(row, ID_ALIASES))
 
     async def save(sql: Sql, ids: list[str]) -> None:
         await (topics.unsubscribe if remove else topics.subscribe)(sql, topic, ids)

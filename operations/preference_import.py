@@ -8,11 +8,11 @@ from pydantic import BaseModel, Field
 
 from ..config.columns import ID_ALIASES, column_name, known_channels, switch
 from ..config.document import suggest
-from ..schema.fields import MAX_ID_LENGTH, Id, Text
+from ..schema.fields import Text
 from ..store.recipients import Choice, save_choices
 from ..store.runtime import Runtime
 from .files import BadRows, Row, read_rows
-from .imports import Imported, import_rows, named_fields, past_time
+from .imports import Imported, id_in, import_rows, named_fields, past_time
 
 _ALIASES = ID_ALIASES | {
     **dict.fromkeys(
@@ -25,10 +25,9 @@ _ALIASES = ID_ALIASES | {
 
 
 class _Line(BaseModel):
-    id: Id
     channel: Text = Field(description="Or `all`.")
-    category: str = ""
-    event_type: str = Field("", max_length=MAX_ID_LENGTH)
+    category: Text = ""
+    event_type: Text = ""
     origin: Text | None = None
 
 
@@ -46,8 +45,10 @@ def import_preferences(
 
     def read(row: Row) -> Choice:
         fields = named_fields(row, _ALIASES)
-        result.ignored.update(fields.keys() - {*_Line.model_fields, "enabled", "opted_out", "changed_at"})
-        line = _Line.model_validate(fields)
+        result.ignored.update(
+            fields.keys() - {*_Line.model_fields, "id", "enabled", "opted_out", "changed_at"}
+        )
+        owner, line = id_in(fields), _Line.model_validate(fields)
         if (channel := channels.get(column_name(line.channel).replace("e_mail", "email"))) is None:
             raise ValueError(
                 f"channel: should be one of {', '.join(channels)}{suggest(line.channel, channels)}"
@@ -56,7 +57,7 @@ def import_preferences(
             raise ValueError(f"category: there is no such category{suggest(line.category, categories)}")
         scope = (channel, "" if line.event_type else line.category, line.event_type)
         choice = Choice(
-            line.id,
+            owner,
             "enabled",
             _enabled(fields, opt_outs),
             *scope,

@@ -58,7 +58,9 @@ async def import_suppressions(
 
     def read(row: Row) -> Change:
         fields = named_fields(row, _ALIASES)
-        address = AddressChange(address=fields.get("address", "")).address
+        address = AddressChange.model_validate(
+            {key: fields[key] for key in fields.keys() & {"address"}}
+        ).address
         return Change(
             key.hash(address), kind, True, past_time(fields, "changed_at", zone) or now, f"import:{path.name}"
         )

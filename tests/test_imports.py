@@ -1,7 +1,8 @@
-"""Recipient files, as people really save them."""
+"""Recipient and audience files, as people really save them."""
 
 import pytest
 
+from postbell.operations.campaigns.audience import ids_in_file
 from postbell.operations.imports import import_recipients
 from postbell.schema.errors import PostbellError
 
@@ -89,3 +90,28 @@ async def test_a_later_import_changes_only_its_own_columns_and_records_consent(s
     assert shop.sql("SELECT recipient_id, channel, enabled, origin FROM audit.consent") == [
         {"recipient_id": "7", "channel": "sms", "enabled": False, "origin": "profiles:more.csv"}
     ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["id\n7\n1234567\n", "```csv\nid\n7\n1234567\n```\n", '{"id": " 7 "}\n{"userId": 1234567.0}\n'],
+)
+def test_an_audience_names_the_same_people_however_it_is_written(tmp_path, content):
+    (path := tmp_path / "people").write_text(content)
+    assert list(ids_in_file(path)) == ["7", "1234567"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "the file is empty"),
+        ('id\n"1,234,567"\n', "line 2: id: has thousands separators"),
+        ("customer\n7\n", "It may also be: recipient, recipient_id, user_id"),
+        ("id,name,User ID\n", "two columns mean id; keep column 1 or 3"),
+        ("id,name\n,Ann\n", "line 2: id: is required"),
+    ],
+)
+def test_an_audience_that_could_be_misread_says_why(tmp_path, content, cause):
+    (path := tmp_path / "people").write_text(content)
+    with pytest.raises(PostbellError, match=cause):
+        list(ids_in_file(path))

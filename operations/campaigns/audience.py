@@ -13,11 +13,10 @@ from ...config.expressions import Expression
 from ...config.jinja import EvaluationError
 from ...config.variables import recipient_variables
 from ...schema.errors import InvalidField, PostbellError, summary
-from ...schema.fields import parse_id
 from ...store import topics
 from ...store.database import Sql
 from ..files import BadRows, read_rows
-from ..imports import named_fields
+from ..imports import id_in, named_fields
 from .model import SQL
 
 _PAGE = 5000
@@ -76,8 +75,8 @@ def ids_in_file(path: Path) -> Iterator[str]:
             bad.add(row.place, row.fault or "should be a JSON object")
             continue
         try:
-            yield parse_id(named_fields(row, ID_ALIASES).get("id", ""))
+            yield id_in(named_fields(row, ID_ALIASES))
         except ValidationError as error:
-            bad.add(row.place, f"id: {summary(error)}")
+            bad.add(row.place, summary(error))
     if bad.count:
         raise PostbellError(f"{bad}\nThe campaign was not stored.")
