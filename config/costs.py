@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
@@ -65,7 +65,8 @@ def charged_call(
     if isinstance(owner, str | bytes | int):
         # In a loop or a block, Jinja adds keywords of its own.
         given = {key: value for key, value in keywords.items() if key not in ("_loop_vars", "_block_vars")}
-        arguments = [list(one) if isinstance(one, Iterator) else one for one in arguments]
+        if name == "join":  # a lazy filter gives its items only once
+            arguments = [list(one) for one in arguments]
         if name == "format" and isinstance(owner, str):
             _Widths(environment).vformat(owner, arguments, given)
         elif name == "format_map" and isinstance(owner, str):
