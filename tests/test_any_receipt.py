@@ -35,9 +35,10 @@ forms = st.dictionaries(
 async def test_any_signed_callback_is_stored_or_refused(shop):
     shop.configure(public_url=PUBLIC)
     await shop.start()
-    api = await shop.serve_api()
     await shop.emit(shipped("1"))
     await shop.settled(1)
+    await shop.stop()  # the roles draw from `random`, which Hypothesis watches
+    api = await shop.serve_api()
     ours = str(shop.notifications()[0]["notification_id"])
     events = (
         changed(EVENT | {"postbell_id": ours}, "sg_event_id", "type", "status", "postbell_attempt") | values
