@@ -73,7 +73,7 @@ def test_loops_macros_and_escaping_work_as_in_plain_jinja():
     html = (
         "{% macro cell(x) %}<td>{{ '%3s'|format(x) ~ '&' }}</td>{% endmacro %}"
         "{% for row in data.rows if row.n recursive %}{{ loop.index }}/{{ loop.length }}{{ cell(row.n) }}"
-        "{{ loop(row.rows) }}{{ '{.index}'.format(loop).zfill(2) }}{% else %}none{% endfor %}"
+        "{{ loop(row.rows) }}{{ '{0.index}'.format(loop).zfill(2) }}{% else %}none{% endfor %}"
         "{% for n in [1, 2] %}{{ n ~ '-'.join(data.rows|map(attribute='w')|map('string')) }}{% endfor %}"
         "{{ data.rows|join('<br>'|safe, attribute='n') }} {{ data.rows|sum(attribute='w') * 2 ** 2 % 5 }}"
     )
