@@ -27,6 +27,10 @@ LANE_AGE = Gauge(
     "postbell_lane_oldest_seconds", "How long the oldest message has been queued.", ["channel", "lane"]
 )
 TIMER_DELAY = Gauge("postbell_timers_late_seconds", "How far the most overdue timer is behind.")
+RETENTION_OVERDUE = Gauge(
+    "postbell_retention_overdue_seconds",
+    "How far the oldest part of the trail that is neither pending nor held is past its retention.",
+)
 BREAKER_OPEN = Gauge("postbell_breaker_open", "1 while any of a provider's breakers is open.", ["provider"])
 SERVER_UP = Gauge("postbell_server_up", "1 while this process can reach a server.", ["server"])
 REGION_ACTIVE = Gauge("postbell_region_active", "1 while this process holds its region's lease.", ["region"])
