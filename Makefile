@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := api cli config delivery operations router sandbox schema store telemetry
 
-.PHONY: install demo test lint format bench drill scale chaos pins schemas clean
+.PHONY: install demo test lint format bench drill scale chaos lookups pins schemas clean
 
 install: .venv/installed
 
@@ -13,7 +13,7 @@ install: .venv/installed
 	@touch $@
 
 demo: install
-	$(BIN)/postbell demo
+	$(BIN)/postbell demo $(ARGS)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -42,6 +42,9 @@ scale: install
 
 chaos: install
 	$(BIN)/python -m bench.chaos $(ARGS)
+
+lookups: install
+	$(BIN)/python -m bench.lookups $(ARGS)
 
 pins:
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

@@ -1,5 +1,6 @@
 """The HTTP server. An endpoint is closed unless it says that it is open."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -25,10 +26,13 @@ from . import (
     inbox,
     notifications,
     operate,
+    preference_page,
     preferences,
     recipients,
 )
 from .auth import Guard
+from .console.routes import console_routes
+from .console.visit import HOME, Page
 from .endpoint import ANY_KEY, MAX_BODY_BYTES, OPEN, SIGNED, Endpoint, Endpoints, Request
 from .hub import Hub
 from .openapi import openapi
@@ -40,6 +44,7 @@ endpoint = Endpoints(
         notifications,
         recipients,
         preferences,
+        preference_page,
         addresses,
         operate,
         external,
@@ -89,7 +94,7 @@ def document() -> dict[str, Any]:
     return openapi(endpoint)
 
 
-def create_app(runtime: Runtime) -> web.Application:
+def create_app(runtime: Runtime, extra_pages: Iterable[Page] = ()) -> web.Application:
     guard = Guard(runtime.database)
 
     def route(one: Endpoint) -> web.RouteDef:
@@ -109,7 +114,7 @@ def create_app(runtime: Runtime) -> web.Application:
         return web.route(one.method, one.path.replace("}", ":[^/]+}"), handle, name=one.handler.__name__)
 
     app = web.Application(middlewares=[_answer_errors], client_max_size=MAX_BODY_BYTES)
-    app.add_routes(map(route, endpoint))
+    app.add_routes([*map(route, endpoint), *console_routes(runtime, extra_pages)])
     app[gateway.HUB], app[gateway.STREAMS] = Hub(runtime), set()
     app.on_response_prepare.append(_share_inbox)
     app.on_shutdown.append(_end_streams)
@@ -163,8 +168,8 @@ def _as_problem(error: Exception) -> Problem:
     return Problem(500, "A fault in Postbell. Its log says where.")
 
 
-async def run_api(runtime: Runtime, host: str, port: int) -> None:
-    app = create_app(runtime)
+async def run_api(runtime: Runtime, host: str, port: int, extra_pages: Iterable[Page] = ()) -> None:
+    app = create_app(runtime, extra_pages)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=10)
     await runner.setup()
     try:
@@ -172,7 +177,8 @@ async def run_api(runtime: Runtime, host: str, port: int) -> None:
             await web.TCPSite(runner, host, port, backlog=1024).start()
         except OSError as error:
             raise PostbellError(f"The API cannot listen on {host}:{port}: {error.strerror}") from None
-        log.info("listening", url=f"http://{host}:{runner.addresses[0][1]}")
+        url = f"http://{host}:{runner.addresses[0][1]}"
+        log.info("listening", url=url, console=url + HOME)
         await app[gateway.HUB].run()
     finally:
         await runner.cleanup()

@@ -7,23 +7,10 @@ from ..delivery.providers.base import Callback, Unsigned
 from ..operations import forwarding
 from ..operations.suppress import unsubscribe
 from .endpoint import SIGNED, Endpoints, Request
+from .pages import page
 from .problems import Problem
 
 endpoint = Endpoints()
-_PAGE = """<!doctype html>
-<html lang="en"><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark"><title>Unsubscribe</title>
-<body style="font: 1.1rem/1.5 system-ui; max-width: 30rem; margin: 20vh auto; padding: 0 1rem">
-{}</body></html>"""
-_ASK = """<h1>Unsubscribe</h1><p>Stop marketing email to this address?</p>
-<form method="post"><button style="font: inherit; padding: .5rem 1.5rem">Unsubscribe</button></form>"""
-_DONE = "<h1>You are unsubscribed</h1><p>You will still get messages about your account and your orders.</p>"
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-store",
-}
 
 
 @endpoint("POST /callbacks/{provider}", SIGNED, None, status=204)
@@ -53,21 +40,21 @@ async def take_receipts(request: Request) -> None:
 async def ask_to_unsubscribe(request: Request) -> web.Response:
     """A page that asks. It changes nothing, since mail scanners fetch links."""
     await _claim(request)
-    return _page(_ASK)
+    return page("unsubscribe")
 
 
 @endpoint("POST /unsubscribe/{token}", SIGNED, str, media_type="text/html")
 async def one_click_unsubscribe(request: Request) -> web.Response:
     """Unsubscribe from marketing email (RFC 8058)."""
     await unsubscribe(request.runtime, *await _claim(request))
-    return _page(_DONE)
+    return page(
+        "notice",
+        title="You are unsubscribed",
+        text="You will still get messages about your account and your orders.",
+    )
 
 
 async def _claim(request: Request) -> tuple[str, str]:
     if claim := (await request.runtime.address_key()).read_token(request.http.match_info["token"]):
         return claim
     raise Problem(401, "This link is not complete, or is not one of ours.")
-
-
-def _page(body: str) -> web.Response:
-    return web.Response(text=_PAGE.format(body), content_type="text/html", headers=_HEADERS)

@@ -6,6 +6,7 @@ import typer
 
 from . import (
     addresses,
+    audit,
     campaign,
     demo,
     keys,
@@ -17,6 +18,7 @@ from . import (
     roles,
     sandbox,
     trail,
+    users,
 )
 
 app = typer.Typer(
@@ -38,8 +40,10 @@ for commands in (
     demo.app,
 ):
     app.add_typer(commands)
+app.add_typer(audit.app, name="audit")
 app.add_typer(campaign.app, name="campaign")
 app.add_typer(keys.app, name="keys")
+app.add_typer(users.app, name="users")
 app.add_typer(sandbox.app, name="sandbox")
 
 

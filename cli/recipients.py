@@ -1,4 +1,4 @@
-"""Commands that import recipients and their preferences."""
+"""Commands that import and erase recipients, and import their preferences."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from .session import DEFAULT_CONFIG, Config, counted, parse_option, run
+from .session import DEFAULT_CONFIG, Config, actor, counted, parse_option, run
 
 if TYPE_CHECKING:
     from ..operations.imports import Imported
@@ -34,6 +34,30 @@ def import_people(file: File, skip_bad_rows: SkipBadRows = False, config: Config
     report_import(
         run(config, lambda runtime: import_recipients(runtime, file, skip_bad=skip_bad_rows)), "recipient"
     )
+
+
+@recipients.command()
+def erase(
+    wanted: Annotated[str, typer.Argument(metavar="ID|ADDRESS")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Remove a person's data for good, archives included. Their opt-outs stay in force."""
+    from ..operations.audit.erase import erase as remove
+    from ..schema.errors import PostbellError
+
+    if not yes:
+        typer.confirm(f"Erase the data of {wanted!r}? This cannot be undone", abort=True)
+    erased = run(config, lambda runtime: remove(runtime, wanted, actor()))
+    if not any(vars(erased).values()):
+        raise PostbellError(f"Nothing is stored about {wanted!r}.")
+    typer.echo(
+        f"Erased {'their profile, and ' if erased.had_profile else ''}the data of "
+        f"{counted(erased.notifications, 'notification')}, {counted(erased.events, 'event')} "
+        f"and {counted(erased.archived, 'archived row')}."
+    )
+    if erased.waiting:
+        typer.echo(f"{counted(erased.waiting, 'event')} will follow once others have been told of them.")
 
 
 @preferences.command("import")

@@ -50,7 +50,7 @@ def scheduler(config: Config = DEFAULT_CONFIG) -> None:
 
 @app.command()
 def api(host: Host = "127.0.0.1", port: Port = 8080, config: Config = DEFAULT_CONFIG) -> None:
-    """Serve the HTTP API."""
+    """Serve the HTTP API and the console."""
     from .serve import Roles, serve
 
     serve(config, Roles(api=(host, port)))

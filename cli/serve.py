@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..api.app import run_api
+from ..api.console.visit import Page
 from ..delivery.worker import run_worker, select_lanes
 from ..operations import monitor
 from ..operations.regions import keep_lease
@@ -35,6 +36,7 @@ class Roles:
     api: tuple[str, int] | None = None  # where it listens
     channels: Sequence[str] = ()
     lanes: Sequence[str] = ()
+    extra_pages: Sequence[Page] = ()  # of the console
 
     def servers(self) -> list[str]:
         """Those without which it cannot do its job."""
@@ -106,7 +108,7 @@ async def run_roles(runtime: Runtime, roles: Roles) -> None:
         if port or roles.api:
             running.append(monitor.watch_servers(runtime, roles.servers()))
         if roles.api:
-            running.append(run_api(runtime, *roles.api))
+            running.append(run_api(runtime, *roles.api, roles.extra_pages))
         if roles.router:
             running.append(run_router(runtime))
         if roles.worker:

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import secrets
+import signal
 from typing import Any
 
 import aiohttp
@@ -9,11 +11,14 @@ import msgspec
 from rich.text import Text
 from yarl import URL
 
+from ..api.console.simulators import simulator_pages
 from ..config.starter import STARTER
+from ..config.units import format_duration
 from ..operations.devices import import_devices
 from ..operations.imports import import_recipients
 from ..operations.intake import send_file
 from ..operations.migrate import migrate
+from ..operations.users import make_link, save_user
 from ..operations.why import why
 from ..schema.errors import PostbellError
 from ..schema.states import UNFINISHED
@@ -21,6 +26,7 @@ from ..store.kafka import Outgoing
 from ..store.runtime import Runtime
 from . import display
 from .serve import Roles, run_roles
+from .traffic import add_customers, send_traffic
 
 _INVOICE = {
     "change_id": "c1",
@@ -36,16 +42,24 @@ def heading(text: str) -> None:
     display.console.print(Text(f"\n{text}", "bold cyan"))
 
 
-async def tour(runtime: Runtime) -> None:
+async def tour(runtime: Runtime, seconds: float) -> None:
     await migrate(runtime)
     await import_recipients(runtime, STARTER / "recipients.csv")
     await import_devices(runtime, STARTER / "devices.csv")
     api = ("127.0.0.1", URL(os.environ["PUBLIC_URL"]).port or 0)
     async with aiohttp.ClientSession(os.environ["SIMULATOR_URL"]) as simulator, asyncio.TaskGroup() as tasks:
-        tasks.create_task(run_roles(runtime, Roles(router=True, worker=True, scheduler=True, api=api)))
+        tasks.create_task(
+            run_roles(
+                runtime,
+                Roles(
+                    router=True, worker=True, scheduler=True, api=api, extra_pages=simulator_pages(simulator)
+                ),
+            )
+        )
         try:
             await _send(runtime, simulator)
             await _show(runtime, simulator)
+            await _open_console(runtime, seconds)
         finally:
             runtime.stopping.set()
 
@@ -90,6 +104,21 @@ async def _show(runtime: Runtime, simulator: aiohttp.ClientSession) -> None:
         " FROM audit.notifications ORDER BY occurred_at, event_source_id, channel"
     )
     display.table("SELECT ... FROM audit.notifications", rows)
+
+
+async def _open_console(runtime: Runtime, seconds: float) -> None:
+    if not seconds:
+        return
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, runtime.stopping.set)
+    await add_customers(runtime)
+    await save_user(runtime.database, "demo", "operator", secrets.token_urlsafe(), "demo")
+    token = await make_link(runtime.database, "demo", seconds, uses=100)
+    heading(
+        f"5. This link opens the console, with live traffic for {format_duration(seconds)} or until Ctrl-C"
+    )
+    display.line(1, runtime.project.link(f"console/enter?token={token}") or "")
+    await send_traffic(runtime, seconds)
 
 
 def _is_under_way(notification: dict[str, Any]) -> bool:

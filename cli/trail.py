@@ -15,7 +15,10 @@ _LATE = 5.0
 @app.command()
 def why(
     wanted: Annotated[
-        str, typer.Argument(metavar="ID", help="An event, notification, correlation or recipient id.")
+        str,
+        typer.Argument(
+            metavar="ID", help="An event, notification, correlation or recipient id, or an address."
+        ),
     ],
     limit: Annotated[int, typer.Option(min=1, help="How many of the latest events to show.")] = 20,
     messages: Annotated[bool, typer.Option("--messages", help="Also show what each message said.")] = False,

@@ -15,6 +15,7 @@ from .variables import event_variables, recipient_variables
 _JOINED_LENGTH = 50_000
 _JOINED_SHORT_LENGTH = 300  # where there is no subject, as in a text message
 _SEPARATORS = {"html": "\n<hr>\n"}
+_NO_PREFERENCES_URL = Null(name="preferences_url")
 
 
 def versions_of(notification: Notification) -> list[str]:
@@ -27,10 +28,12 @@ def compose(
     data: dict[str, Any],
     templates: Mapping[str, MessageTemplate],
     unsubscribe_url: str | None = "[unsubscribe link]",
+    preferences_url: str | None = "[preferences link]",
 ) -> dict[str, str] | Verdict:
     """The parts of the message, or the verdict on one that cannot be rendered."""
     recipient = recipient_variables(msgspec.json.decode(notification.profile))
     recipient["unsubscribe_url"] = unsubscribe_url or Null(name="unsubscribe_url")
+    recipient["preferences_url"] = preferences_url or _NO_PREFERENCES_URL
     variables = event_variables(notification.event, data) | recipient
     try:
         if members := notification.members:

@@ -1,5 +1,6 @@
 """The POSTBELL_* environment variables: where the servers are, and the key."""
 
+import re
 import ssl
 from typing import Annotated, Literal
 
@@ -23,6 +24,11 @@ def _starting_with(*schemes: str, several: bool = False) -> AfterValidator:
         urls = url.get_secret_value().split() if several else [url.get_secret_value()]
         if not (urls and all(one.startswith(tuple(f"{scheme}://" for scheme in schemes)) for one in urls)):
             raise ValueError(f"should start with {schemes[0]}://")
+        # Drivers would read the rest of such a password as the host, and errors name the host.
+        if any(re.match(r"\w+://[^/?#@]*[/?#@].*@", one) for one in urls):
+            raise ValueError(
+                "should have any @, /, ? or # in its password, and any @ elsewhere, percent-encoded"
+            )
         return url
 
     return AfterValidator(check)

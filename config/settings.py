@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import phonenumbers
@@ -280,11 +281,23 @@ class CampaignSettings(Section):
     backlog: Duration = Field(5.0, description="A campaign waits while its queue is this far behind.")
 
 
+def _outlasts_the_ledger(seconds: float) -> float:
+    if seconds < 2 * DAY:
+        raise ValueError("should be at least 2d")
+    return seconds
+
+
 class Regions(Section):
     lease: Duration = Field(10.0, description="How long a region sends on after it last reached the witness.")
 
 
 class Retention(Section):
+    trail: Annotated[Duration, AfterValidator(_outlasts_the_ledger)] = Field(
+        397 * DAY, description="How long the trail stays online. The default is 13 months."
+    )
+    archive: Path | None = Field(
+        None, description="A directory for the archive. The default is the database."
+    )
     inbox: Duration = Field(30 * DAY, description="How long a repeat is recognised.")
     devices: Duration = Field(270 * DAY, description="How long a push token lives without being registered.")
     in_app: Duration = Field(180 * DAY, description="How long a message stays in the in-app inbox.")

@@ -24,7 +24,7 @@ from .sections import Section, shorthand
 from .structured import as_json_template
 
 T = TypeVar("T")
-_VARIABLES = ("data", "event", "recipient", "digest", "unsubscribe_url")
+_VARIABLES = ("data", "event", "recipient", "digest", "unsubscribe_url", "preferences_url")
 _FROM_TEXT: dict[str | None, TypeAdapter[Any]] = {
     "number": TypeAdapter(int | float),
     "boolean": TypeAdapter(bool),

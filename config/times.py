@@ -37,3 +37,9 @@ def parse_time_or_age(text: str) -> datetime:
         return parse_time(text, None)
     except ValueError:
         raise ValueError(f"{_EXPECTED}, or an age such as 2h") from None
+
+
+def parse_end_or_age(text: str) -> datetime:
+    """Likewise, but a bare date means the end of that day."""
+    is_date = re.fullmatch(r"\d{4}[-/.]?\d\d[-/.]?\d\d", text.strip())
+    return parse_time_or_age(text) + timedelta(days=bool(is_date))

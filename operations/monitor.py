@@ -11,6 +11,7 @@ from ..store.outage import Unreachable
 from ..store.region import LEASE
 from ..store.runtime import Runtime
 from ..telemetry import metrics
+from .audit.retention import overdue_by
 from .providers import budgets
 
 _SQL = queries("reports")
@@ -74,7 +75,10 @@ async def watch_installation(runtime: Runtime) -> None:
             for lane, age in (await lane_ages(runtime)).items():
                 metrics.LANE_AGE.labels(*lane).set(age)
             metrics.TIMER_DELAY.set(await timers.late_by(runtime.database))
-            for row in await budgets(runtime):
+            metrics.RETENTION_OVERDUE.set(await overdue_by(runtime))
+            spent = await budgets(runtime)
+            metrics.BUDGET_USED.clear()  # a budget that was changed has another label
+            for row in spent:
                 metrics.BUDGET_USED.labels(row["channel"], row["budget"]).set(row["share"])
             for name, channel in runtime.project.settings.channels.items():
                 if runtime.project.is_split(name):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from ..schema.errors import PostbellError
 from ..store import digests, stops, timers, topics
 from ..store.isolation import isolating
 from ..store.outage import until_stopped
@@ -12,6 +13,8 @@ from ..store.timers import Timer
 from ..telemetry.logs import locate, log
 from . import upkeep
 from .announce import STATUS, announce
+from .audit.erase import ERASE, finish_erasures
+from .audit.retention import ARCHIVE, archive_next, plan_pass
 from .campaigns.model import CAMPAIGN
 from .campaigns.pace import pace_campaigns
 from .fanout import expand
@@ -29,12 +32,15 @@ _HANDLERS: dict[str, Callable[[Runtime, list[Timer]], Awaitable[None]]] = {
     STATUS: announce,
     CAMPAIGN: pace_campaigns,
     stops.CANCEL: mark_cancelled,
+    ARCHIVE: archive_next,
+    ERASE: finish_erasures,
     upkeep.KIND: upkeep.run_upkeep,
 }
 
 
 async def run_scheduler(runtime: Runtime) -> None:
     await runtime.patiently(partial(upkeep.start_upkeep, runtime))
+    await runtime.patiently(partial(plan_pass, runtime.database))
     log.info("scheduler_started")
     draining: dict[str, asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as tasks:
@@ -52,7 +58,8 @@ async def _drain(runtime: Runtime, tier: str) -> None:
         await runtime.patiently(partial(timers.take, runtime.database, due))
 
     async def leave_for_later(timer: Timer, error: Exception) -> None:
-        log.error("timer_failed", kind=timer.kind, key=timer.key, error=locate(error))
+        cause = str(error) if isinstance(error, PostbellError) else locate(error)
+        log.error("timer_failed", kind=timer.kind, key=timer.key, error=cause)
 
     lease = partial(timers.lease, runtime.database, tier, _BATCH, _LEASE)
     while not runtime.stopping.is_set() and (due := await runtime.patiently(lease)):

@@ -8,16 +8,13 @@ from typing import Any
 
 from ..config.settings import ProfileSource, Source
 from ..router.consumer import group_of
-from ..store import stops, timers
-from ..store.database import queries
+from ..store import rollups, stops, timers
 from ..store.migrations import require_migrated
 from ..store.outage import Unreachable
 from ..store.runtime import Runtime
 from ..store.sources import register
 from .monitor import lane_ages
 from .providers import budgets, provider_states
-
-_SQL = queries("reports")
 
 
 @dataclass
@@ -40,8 +37,8 @@ async def read_status(runtime: Runtime, period: float) -> Status:
     async def trail() -> None:
         await require_migrated(runtime.database)
         since = time.time() - period
-        status.events = await runtime.database.dicts(_SQL["event_counts"], since=since)
-        status.notifications = await runtime.database.dicts(_SQL["notification_counts"], since=since)
+        status.events = await rollups.read(runtime.database, "event_counts", since)
+        status.notifications = await rollups.read(runtime.database, "notification_counts", since)
         status.timers_late_by = await timers.late_by(runtime.database)
         status.stops = await stops.in_force(runtime.database)
         ages.update(await lane_ages(runtime))

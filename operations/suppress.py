@@ -1,6 +1,7 @@
 """Changes to the suppression list that people make: unsubscribing, operators' edits, and imports."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ..config.columns import PROFILE_ALIASES
 from ..schema.fields import Text
-from ..schema.recipient import email_address, phone_number
+from ..schema.recipient import as_address, email_address, phone_number
 from ..store import suppressions
 from ..store.runtime import Runtime
 from ..store.suppressions import Change, Kind
@@ -44,6 +45,20 @@ async def change_suppressions(runtime: Runtime, change: AddressChange, actor: st
     )
     rows = await suppressions.in_force(runtime.database, [address_hash])
     return [{key: row[key] for key in ("kind", "changed_at", "origin")} for row in rows]
+
+
+async def listed_addresses(runtime: Runtime, addresses: Iterable[str | None]) -> list[dict[str, Any]]:
+    """What the list has in force for any of them."""
+    key = await runtime.address_key()
+    hashes = {
+        key.hash(address): "email" if "@" in address else "phone"
+        for one in addresses
+        if one and (address := as_address(one))
+    }
+    return [
+        row | {"field": hashes[row["address_hash"]]}
+        for row in await suppressions.in_force(runtime.database, hashes)
+    ]
 
 
 async def unsubscribe(runtime: Runtime, address_hash: str, notification_id: str) -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from ..config.units import HOUR, MINUTE
-from ..store import devices, feeds, inbox, stops, timers, trail
+from ..store import devices, feeds, inbox, rollups, stops, timers, trail
 from ..store.broker import routing_keys
 from ..store.migrations import make_partitions
 from ..store.runtime import Runtime
@@ -52,6 +52,10 @@ async def _forwarded(runtime: Runtime) -> int:
     return _PAGE if await collect_receipts(runtime) else 0
 
 
+async def _rollups(runtime: Runtime) -> int:
+    return await rollups.fold(runtime.database, _PAGE)
+
+
 async def sweep(runtime: Runtime) -> int:
     """Give a timer to what is unfinished but has neither a timer nor, it seems, a message."""
     depths = await runtime.broker.declare()
@@ -74,6 +78,7 @@ _JOBS: dict[str, tuple[float, Callable[[Runtime], Awaitable[int]]]] = {
     "stops": (HOUR, _stops),
     "unpaused": (0.5, _unpaused),
     "forwarded": (1, _forwarded),
+    "rollups": (5, _rollups),
     "sweep": (MINUTE, sweep),
 }
 

@@ -63,6 +63,9 @@ async def decide_batch(
             matches += [
                 (routed, found) for rule in rules if (found := _apply(routed, rule, occurrence, project, now))
             ]
+    for routed, found in matches:
+        if named := _named(found):
+            routed.row.named = [*(routed.row.named or ()), *named]
     if dry_run:
         await _sample_audiences(sql, [found for _, found in matches if found.is_paged], now)
     if matches := [(routed, found) for routed, found in matches if not found.is_paged]:
@@ -118,6 +121,13 @@ def _apply(routed: Routed, rule: Rule, occurrence: Occurrence, project: Project,
         audience = "the subscribers of a topic" if found.topic else f"{len(found.recipients):,} recipients"
         routed.notes.append(f"{rule.name} fans out to {audience}")
     return found if rule.channels else None
+
+
+def _named(found: Match) -> list[str]:
+    """Those besides its user whose erasure takes the event's data along."""
+    if len(found.recipients) == 1 and found.recipients[0] != found.occurrence.event.user_id:
+        return found.recipients
+    return list(found.inline)
 
 
 async def _sample_audiences(sql: Sql, matches: list[Match], now: float) -> None:

@@ -3,6 +3,7 @@
 So a replay computes the same ids, and an id names the day partition that holds its row.
 """
 
+from collections.abc import Collection
 from hashlib import blake2b
 
 FIRST_ID = "00000000-0000-0000-0000-000000000000"
@@ -21,6 +22,20 @@ def event_id(first_seen_ms: int, identity: str) -> str:
 
 def notification_id(event: str, rule: str, recipient: str, channel: str) -> str:
     return event[:_TIME] + _tail(digest(timeless(event), rule, recipient, channel))
+
+
+def first_id_at(moment: float) -> str:
+    time = f"{int(moment * 1000):012x}"
+    return f"{time[:8]}-{time[8:]}-{FIRST_ID[_TIME:]}"
+
+
+def span_of(ids: Collection[str]) -> dict[str, str]:
+    """The first and last possible id of these ids' milliseconds. A query within them skips other days."""
+    first, last = min(ids, default=FIRST_ID), max(ids, default=FIRST_ID)
+    return {
+        "first": first[:_TIME] + FIRST_ID[_TIME:],
+        "last": last[:_TIME] + FIRST_ID[_TIME:].replace("0", "f"),
+    }
 
 
 def timeless(timed_id: str) -> str:

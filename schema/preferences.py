@@ -1,11 +1,9 @@
 """What recipients have chosen, and which choice counts for a notification."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
-
-from .notification import Notification
 
 Setting = Literal["enabled", "frequency", "quiet_hours"]
 
@@ -33,17 +31,23 @@ class Preference(Struct, gc=False):
         return " on ".join(filter(None, names)) or "everything"
 
 
-def choice_for(
-    notification: Notification, setting: Setting, preferences: Iterable[Preference]
-) -> Preference | None:
+class About(NamedTuple):
+    """What preferences know of a notification."""
+
+    channel: str
+    category: str | None
+    type: str
+
+
+def choice_for(about: About, setting: Setting, preferences: Iterable[Preference]) -> Preference | None:
     """The most specific: type, then category, then channel. Two kinds of no are not overruled lightly."""
     applying = [
         one
         for one in preferences
         if one.setting == setting
-        and one.channel in ("", notification.channel)
-        and one.category in ("", notification.terms.category)
-        and one.type in ("", notification.event.type)
+        and one.channel in ("", about.channel)
+        and one.category in ("", about.category)
+        and one.type in ("", about.type)
     ]
     applying.sort(key=Preference.specificity, reverse=True)
     if applying and applying[-1].value is False and not any(applying[-1].specificity()):

@@ -1,6 +1,7 @@
 """Recipients and what they have agreed to."""
 
 import re
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Annotated, Any
 from zoneinfo import available_timezones
@@ -29,6 +30,13 @@ def phone_number(text: str) -> str:
     if phonenumbers.is_possible_number_with_reason(number) != phonenumbers.ValidationResult.IS_POSSIBLE:
         raise ValueError("has too many or too few digits for its country")
     return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+
+
+def as_address(text: str) -> str | None:
+    """An email address or a phone number in the spelling that it is searched by."""
+    with suppress(ValueError):
+        return (email_address if "@" in text else phone_number)(text.strip()).lower()
+    return None
 
 
 @lru_cache(maxsize=4096)

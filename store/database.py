@@ -75,6 +75,10 @@ class Transaction(Sql):
     def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
         self.connection = connection
 
+    async def columns(self, relation: str) -> list[str]:
+        cursor = await self.connection.execute(f"SELECT * FROM {relation} LIMIT 0".encode())
+        return [column.name for column in cursor.description or ()]
+
     async def _fetch(self, query: str, parameters: dict[str, object], factory: AsyncRowFactory[T]) -> list[T]:
         adapted = {
             name: Json(value, msgspec.json.encode)
@@ -104,6 +108,16 @@ class Database(Sql):
     async def transaction(self, *, roll_back: bool = False) -> AsyncIterator[Transaction]:
         async with self._connection() as connection, connection.transaction(force_rollback=roll_back):
             yield Transaction(connection)
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Transaction]:
+        """Reads that all see one moment, however long their reader takes."""
+        async with self.transaction() as transaction:
+            await transaction.rows(
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;"
+                "SET LOCAL idle_in_transaction_session_timeout = 0"
+            )
+            yield transaction
 
     async def listen(self, channel: str) -> AsyncIterator[str | None]:
         """None once it is listening, then each signal's payload."""

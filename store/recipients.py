@@ -42,6 +42,10 @@ async def load_recipient(sql: Sql, recipient_id: str) -> dict[str, Any] | None:
     return next(iter(await sql.dicts(_SQL["load"], id=recipient_id)), None)
 
 
+async def recipients_with(sql: Sql, address: str) -> list[str]:
+    return [row[0] for row in await sql.rows(_SQL["with_address"], address=address)]
+
+
 async def load_preferences(sql: Sql, recipient_id: str, *, lock: bool = False) -> list[Preference]:
     if lock:
         await sql.rows(_SQL["lock_preferences"], id=recipient_id)

@@ -43,7 +43,7 @@ class Runtime:
         self.ledger = Ledger(self.redis)
         self.breakers = Breakers(self.redis)
         regions = project.settings.regions
-        self.region = regions and Region(project.settings.namespace, regions, environment)
+        self.region = Region(project.settings.namespace, regions, environment) if regions else None
         self._prepared: tuple[Project, float] | None = None
         self._address_key: AddressKey | None = None
 

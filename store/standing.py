@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..schema.device import Device
 from ..schema.notification import Notification, Verdict
-from ..schema.preferences import Preference, Setting, choice_for
+from ..schema.preferences import About, Preference, Setting, choice_for
 from ..schema.states import UNFINISHED, Reason, State
 from .database import Sql, queries
 from .stops import Stop
@@ -95,8 +95,10 @@ class Standing(Struct, dict=True):
         return None
 
     def choice(self, notification: Notification, setting: Setting) -> Preference | None:
-        preferences = self._preferences.get(notification.recipient_id)
-        return choice_for(notification, setting, preferences) if preferences else None
+        if not (preferences := self._preferences.get(notification.recipient_id)):
+            return None
+        about = About(notification.channel, notification.terms.category, notification.event.type)
+        return choice_for(about, setting, preferences)
 
     def _stop(self, notification: Notification, effect: str) -> Stop | None:
         keys = ("", notification.recipient_id, *stop_keys(notification))

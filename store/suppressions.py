@@ -11,6 +11,7 @@ from uuid import UUID
 from msgspec import Struct
 
 from ..config.project import Project
+from ..config.units import DAY
 from ..schema.errors import PostbellError
 from ..schema.notification import Notification, Verdict
 from ..schema.receipt import Effect
@@ -19,6 +20,8 @@ from .database import Sql, queries
 from .keyring import Keyring, Unsealable
 
 _SQL = queries("suppressions")
+_SIGNATURE = 16
+LINK_LIFE = 180 * DAY  # of a link to the preference page
 Kind = Literal["dead", "spam", "stop", "unsubscribe"]
 KIND_OF_EFFECT: dict[Effect, tuple[Kind, bool]] = {
     Effect.DEAD: ("dead", True),
@@ -55,24 +58,31 @@ class AddressKey:
         return blake2b(address.lower().encode(), key=self._key, digest_size=16, person=b"address").hexdigest()
 
     def unsubscribe_token(self, address: str, notification_id: str) -> str:
-        claim = bytes.fromhex(self.hash(address)) + UUID(notification_id).bytes
-        return urlsafe_b64encode(claim + self._signature(claim)).decode()
+        return self._signed(bytes.fromhex(self.hash(address)) + UUID(notification_id).bytes, b"unsubscribe")
 
     def read_token(self, token: str) -> tuple[str, str] | None:
         """The address's hash and the notification's id, if we made it."""
+        claim = self._verified(token, b"unsubscribe")
+        return (claim[:16].hex(), str(UUID(bytes=claim[16:]))) if claim else None
+
+    def preferences_token(self, recipient_id: str, expires_at: int) -> str:
+        return self._signed(expires_at.to_bytes(5) + recipient_id.encode(), b"preferences")
+
+    def read_preferences_token(self, token: str) -> tuple[str, int] | None:
+        """The recipient's id and the link's expiry, if we made it."""
+        claim = self._verified(token, b"preferences")
+        return (claim[5:].decode(), int.from_bytes(claim[:5])) if claim else None
+
+    def _signed(self, claim: bytes, purpose: bytes) -> str:
+        signature = blake2b(claim, key=self._key, digest_size=_SIGNATURE, person=purpose).digest()
+        return urlsafe_b64encode(claim + signature).decode().rstrip("=")
+
+    def _verified(self, token: str, purpose: bytes) -> bytes | None:
         try:
-            raw = urlsafe_b64decode(token)
+            claim = urlsafe_b64decode(f"{token}==")[:-_SIGNATURE]
         except ValueError:
             return None
-        claim, signature = raw[:32], raw[32:]
-        return (
-            (claim[:16].hex(), str(UUID(bytes=claim[16:])))
-            if hmac.compare_digest(signature, self._signature(claim))
-            else None
-        )
-
-    def _signature(self, claim: bytes) -> bytes:
-        return blake2b(claim, key=self._key, digest_size=16, person=b"unsubscribe").digest()
+        return claim if hmac.compare_digest(self._signed(claim, purpose), token) else None
 
 
 async def load_address_key(sql: Sql, keyring: Keyring) -> AddressKey:

@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from ..config.message import MessageTemplate, TemplateSource
 from ..config.settings import StatusSink
+from ..schema.ids import span_of
 from ..schema.notification import NO_TERMS, Move, Notification, Origin
 from ..schema.states import EventOutcome, EventReason, Reason, State
 from ..telemetry import metrics
@@ -34,6 +35,7 @@ class EventRow(Struct, omit_defaults=True, gc=False):
     detail: str | None = None
     data: Raw | None = None
     options: dict[str, Any] | None = None
+    named: list[str] | None = None  # for erasure: those given inline, or its only recipient if not its user
     sealed: str | None = None
     keep_until: float | None = None
     first_received_at: float | None = None  # set by a replay
@@ -81,6 +83,7 @@ async def write_notifications(sql: Sql, moves: Sequence[Move]) -> None:
         {
             "id": (notification := move.notification).id,
             "event_id": notification.event.id,
+            "occurred_at": notification.event.occurred_at,
             "rule": notification.rule,
             "recipient_id": notification.recipient_id,
             "channel": notification.channel,
@@ -137,7 +140,7 @@ async def load(sql: Sql, ids: Collection[str], *, lock: bool = False) -> list[St
 async def queued_of_events(sql: Sql, events: Collection[str]) -> list[Notification]:
     if not events:
         return []
-    rows = await sql.rows(_SQL["queued_of_events"], events=uuids(events), first=min(events), last=max(events))
+    rows = await sql.rows(_SQL["queued_of_events"], events=uuids(events), **span_of(events))
     return [stored.notification for stored in await load(sql, [row[0] for row in rows])]
 
 

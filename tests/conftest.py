@@ -1,9 +1,21 @@
+import os
+import shutil
+
 import pytest
+from playwright.async_api import async_playwright, expect
 
 from postbell.sandbox.sandbox import Sandbox
 from postbell.telemetry.logs import configure_logs
 
 from .harness import Shop
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+OFFLINE = [
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +52,14 @@ async def shop(sandbox, tmp_path, monkeypatch):
     configure_logs("warning")
     async with Shop(sandbox.env, tmp_path) as shop:
         yield shop
+
+
+@pytest.fixture
+async def browser():
+    if not CHROMIUM and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on the PATH")
+    expect.set_options(timeout=20_000)
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        yield browser
+        await browser.close()

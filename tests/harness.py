@@ -5,6 +5,7 @@ import copy
 import inspect
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -354,6 +355,12 @@ class Shop:
         with patch.dict(self.env, POSTBELL_DATABASE_URL=database_url):
             yield
         self.reconnect()
+
+    async def auditor_url(self):
+        """Of a new role, made as the manual says."""
+        name = f"{self.namespace}_auditor"
+        password = re.search(r"^[0-9a-f]{48}$", await self.cli("audit", "role", name), re.MULTILINE)[0]
+        return f"postgresql://{name}:{password}@{self.env['POSTBELL_DATABASE_URL'].partition('@')[2]}"
 
     def sql(self, query, *parameters):
         if not self._connection or self._connection.closed:

@@ -1,21 +1,13 @@
 """<postbell-inbox> in a real browser, on a page of another origin."""
 
 import os
-import shutil
 
 import pytest
 from aiohttp import web
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from .harness import eventually, free_port, note
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-OFFLINE = [
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">
 <meta name="viewport" content="width=device-width"><body style="font-family: sans-serif">
 <script type="module" src="/inbox.js"></script>
@@ -24,9 +16,7 @@ HOSTILE = '<img src=x onerror="window.broken = true"> & <b>bold</b>'
 
 
 @pytest.fixture
-async def page(shop):
-    if not CHROMIUM and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on the PATH")
+async def page(shop, browser):
     shop.template(
         "note",
         in_app={"title": "{{ data.title }}", "body": "Some more words.", "url": "{{ data.url|default('') }}"},
@@ -47,12 +37,9 @@ async def page(shop):
     runner, port = web.ServerRunner(web.Server(site)), free_port()
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port).start()
-    expect.set_options(timeout=20_000)
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
-        page = await browser.new_page(base_url=f"http://127.0.0.1:{port}")
-        yield page
-        await browser.close()
+    page = await browser.new_page(base_url=f"http://127.0.0.1:{port}")
+    yield page
+    await page.close()
     await runner.cleanup()
 
 

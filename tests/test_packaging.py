@@ -94,7 +94,7 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     programs = install(f"postbell[sandbox] @ {wheel.as_uri()}", tmp_path)
     elsewhere.mkdir()
 
-    output = run(programs / "postbell", "demo", cwd=elsewhere)
+    output = run(programs / "postbell", "demo", "--for", "0", cwd=elsewhere)
 
     assert re.search(r"e1 order\.shipped +→ email\.transactional +→ delivered", output)
     assert re.search(r"sendgrid +202 +ada@example\.com", output)

@@ -79,7 +79,8 @@ async def _drill(rig: Rig, west: dict[str, str], rate: int, report: Callable[[st
             " JOIN audit.changes c USING (notification_id) WHERE c.reason = 'recovered'"
         )
         trail, accepted = read_trail(shop), await rig.evidence.read()
-    sender.kill()
+    sender.terminate()
+    sender.resume()
 
     # The recorded causes: `recovered` in its history, or a first call within the gap of audit.failovers.
     ids = {row["event_source_id"] for row in recovered}

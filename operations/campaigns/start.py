@@ -91,8 +91,7 @@ async def _store(
         reader = Database(replica.get_secret_value()) if replica else runtime.database
         if replica:
             stack.push_async_callback(reader.close)
-        snapshot = await stack.enter_async_context(reader.transaction())
-        await snapshot.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        snapshot = await stack.enter_async_context(reader.snapshot())
         async for page in audience.pages(snapshot):
             zones = {member: zone or settings.default_timezone for member, zone in page.items()}
             await transaction.rows(SQL["add_members"], id=campaign_id, zones=zones)

@@ -23,6 +23,8 @@ CREATE TABLE postbell.recipients (
     attributes jsonb NOT NULL,
     updated_at timestamptz NOT NULL DEFAULT now()
 );
+CREATE INDEX ON postbell.recipients (lower(email)) WHERE email IS NOT NULL;
+CREATE INDEX ON postbell.recipients (phone) WHERE phone IS NOT NULL;
 CREATE INDEX ON postbell.recipients (id) WHERE NOT active;  -- keeps the worker's last look small
 
 -- No foreign key: an opt-out may arrive before its recipient, and outlives them.
@@ -54,6 +56,7 @@ CREATE TABLE postbell.subscriptions (
     subscribed_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (topic, recipient_id)
 );
+CREATE INDEX ON postbell.subscriptions (recipient_id);
 
 CREATE TABLE postbell.devices (
     id            text COLLATE "C" PRIMARY KEY,  -- a hash of the token
@@ -122,11 +125,14 @@ CREATE TABLE postbell.events (
     replayed_at     timestamptz,
     had_secrets     boolean NOT NULL,
     data            json,  -- of routed events only, with secret fields masked
-    options         json
+    options         json,
+    named           text[]  -- those besides its user whose data it holds: given inline, or its only recipient
 ) PARTITION BY RANGE (id);
 CREATE INDEX ON postbell.events (source_id);
 CREATE INDEX ON postbell.events (correlation_id);
-CREATE INDEX ON postbell.events (recipient_id) WHERE outcome <> 'routed';
+CREATE INDEX ON postbell.events (recipient_id);
+CREATE INDEX ON postbell.events (id) WHERE outcome = 'rejected';
+CREATE INDEX ON postbell.events USING brin (received_at);
 
 -- Encrypted and short-lived: a routed event's secret fields, or the whole record of any other event.
 CREATE TABLE postbell.sealed (
@@ -151,6 +157,7 @@ RETURN json_build_object(
 CREATE TABLE postbell.notifications (
     id               uuid PRIMARY KEY,
     event_id         uuid NOT NULL,
+    occurred_at      timestamptz NOT NULL,  -- its event's
     created_at       timestamptz NOT NULL,
     updated_at       timestamptz NOT NULL,
     expires_at       timestamptz NOT NULL,
@@ -162,8 +169,9 @@ CREATE TABLE postbell.notifications (
     attempt          integer NOT NULL DEFAULT 1,
     failures         integer NOT NULL DEFAULT 0,
     has_twin         boolean NOT NULL DEFAULT false,  -- a worker has had a replayed copy of its message
+    is_erased        boolean NOT NULL DEFAULT false,  -- so its message cannot be rendered again
     rule             text NOT NULL,
-    recipient_id     text COLLATE "C" NOT NULL,
+    recipient_id     text COLLATE "C",
     channel          text NOT NULL,
     priority         text NOT NULL,
     state            text NOT NULL,
@@ -182,6 +190,8 @@ CREATE TABLE postbell.notifications (
 ) PARTITION BY RANGE (id);
 CREATE INDEX ON postbell.notifications (event_id);
 CREATE INDEX ON postbell.notifications (recipient_id);
+CREATE INDEX ON postbell.notifications ((lower(address) COLLATE "C")) WHERE parent_id IS NULL;
+CREATE INDEX ON postbell.notifications USING brin (created_at);
 CREATE INDEX ON postbell.notifications (cancel_key) WHERE cancel_key IS NOT NULL;
 CREATE INDEX ON postbell.notifications (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX ON postbell.notifications (digest_id) WHERE digest_id IS NOT NULL;
@@ -216,6 +226,7 @@ CREATE TABLE postbell.history (
     UNIQUE (notification_id, attempt, outcome)
 ) PARTITION BY RANGE (notification_id);
 CREATE INDEX ON postbell.history (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX ON postbell.history USING brin (at);
 
 CREATE TABLE postbell.receipts (
     notification_id uuid NOT NULL,
@@ -227,6 +238,7 @@ CREATE TABLE postbell.receipts (
     detail          text,
     PRIMARY KEY (notification_id, provider, receipt_id)
 ) PARTITION BY RANGE (notification_id);
+CREATE INDEX ON postbell.receipts USING brin (received_at);
 
 CREATE TABLE postbell.timers (
     kind    text NOT NULL,
@@ -307,6 +319,11 @@ BEGIN
             CONTINUE WHEN EXISTS (
                 SELECT FROM pg_class WHERE relname = child AND relnamespace = 'postbell'::regnamespace);
             EXECUTE format('CREATE TABLE postbell.%I (LIKE postbell.%I)', child, parent);
+            IF parent IN ('history', 'receipts') THEN  -- unlike its other triggers, this is not inherited
+                EXECUTE format(
+                    'CREATE TRIGGER no_truncate BEFORE TRUNCATE ON postbell.%I'
+                    ' EXECUTE FUNCTION postbell.refuse_change()', child);
+            END IF;
             EXECUTE format(
                 'ALTER TABLE postbell.%I ATTACH PARTITION postbell.%I FOR VALUES FROM (%L) TO (%L)',
                 parent, child, postbell.first_id_at(day), postbell.first_id_at(day + interval '1 day'));

@@ -6,6 +6,7 @@ CREATE FUNCTION audit.mask(address text) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE
     WHEN strpos(address, '@') > 0 THEN left(address, 1) || '***@' || split_part(address, '@', -1)
+    WHEN length(address) < 8 THEN '***'
     ELSE left(address, 2) || '***' || right(address, 3)
 END;
 
@@ -17,10 +18,10 @@ FROM postbell.events;
 
 CREATE VIEW audit.notifications AS
 SELECT n.id AS notification_id, n.event_id, e.source_id AS event_source_id, e.source, e.type AS event_type,
-       e.correlation_id, n.rule, nullif(n.recipient_id, '') AS recipient_id, n.channel, n.priority,
+       e.correlation_id, n.rule, n.recipient_id, n.channel, n.priority,
        n.state AS delivery_state, n.reason, n.detail, n.provider, audit.mask(n.address) AS address,
        n.template_version, t.source->>'name' AS template, n.terms->>'category' AS category, n.digest_id,
-       e.occurred_at, n.created_at, n.updated_at, n.expires_at, n.sent_at,
+       n.occurred_at, n.created_at, n.updated_at, n.expires_at, n.sent_at,
        n.delivered_at, n.read_at, e.traceparent
 FROM postbell.notifications n
 LEFT JOIN postbell.events e ON e.id = n.event_id
@@ -36,8 +37,7 @@ WHERE parent_id IS NOT NULL;
 -- Two branches, so that each can use its index.
 CREATE VIEW audit.attempts AS
 SELECT notification_id, push_id, attempt, provider, outcome, detail, message_id AS provider_message_id,
-       at AS called_at, seconds,
-           segments, country, cost
+       at AS called_at, seconds, segments, country, cost
 FROM (
     SELECT notification_id, NULL::uuid AS push_id, attempt, provider, outcome, detail, message_id, at, seconds,
            segments, country, cost

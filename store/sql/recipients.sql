@@ -53,3 +53,6 @@ WHERE recipient_id = %(id)s AND value IS NOT NULL;
 
 -- name: load
 SELECT id, name, email, phone, locale, timezone, active, attributes FROM postbell.recipients WHERE id = %(id)s;
+
+-- name: with_address
+SELECT id FROM postbell.recipients WHERE lower(email) = %(address)s OR phone = %(address)s ORDER BY id LIMIT 10;

@@ -4,7 +4,7 @@ SELECT n.id::text, EXISTS (SELECT FROM audit.attempts WHERE notification_id = n.
 FROM postbell.notifications n,
      LATERAL (SELECT * FROM postbell.events WHERE id = n.event_id LIMIT 1) e
 WHERE n.id > %(after)s::uuid AND n.id >= postbell.first_id_at(coalesce(%(since)s::timestamptz, 'epoch'))
-  AND n.parent_id IS NULL
+  AND n.parent_id IS NULL AND NOT n.is_erased
   AND (n.state IN ('dead', 'expired') OR n.state = 'suppressed' AND n.reason = %(suppressed_for)s)
   AND (%(rule)s::text IS NULL OR n.rule = %(rule)s)
   AND (%(channel)s::text IS NULL OR n.channel = %(channel)s)

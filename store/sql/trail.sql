@@ -3,24 +3,28 @@ WITH event AS (
     SELECT * FROM json_to_recordset(%(events)s) AS (
         id uuid, occurred_at float8, topic text, partition int, "offset" bigint, source text, source_id text,
         type text, recipient_id text, correlation_id text, traceparent text, outcome text, reason text,
-        detail text, data json, options json, sealed text, keep_until float8, first_received_at float8)
+        detail text, data json, options json, sealed text, keep_until float8, first_received_at float8,
+        named text[])
 ), kept AS (
     INSERT INTO postbell.sealed (event_id, content, keep_until)
     SELECT id, sealed, to_timestamp(keep_until) FROM event WHERE sealed IS NOT NULL
 )
 INSERT INTO postbell.events (
     id, received_at, replayed_at, occurred_at, topic, kafka_partition, kafka_offset, source, source_id, type,
-    recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options, had_secrets)
+    recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options, named, had_secrets)
 SELECT id, coalesce(to_timestamp(first_received_at), now()), CASE WHEN first_received_at IS NOT NULL THEN now() END,
        to_timestamp(occurred_at), topic, partition, "offset", source, source_id, type,
-       recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options,
+       recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options, named,
        sealed IS NOT NULL AND keep_until IS NULL
 FROM event;
 
 -- name: take_unmatched
 -- For a replay, which writes these events anew in the same transaction.
 WITH taken AS (
-    DELETE FROM postbell.events WHERE id = ANY(%(ids)s::uuid[]) AND outcome = 'no_rule' RETURNING id, received_at
+    DELETE FROM postbell.events WHERE id = ANY(%(ids)s::uuid[]) AND outcome = 'no_rule' RETURNING id, received_at, reason
+), uncounted AS (
+    INSERT INTO postbell.rollup_changes (subject, hour, state, reason, count)
+    SELECT 'events', postbell.hour_of(received_at), 'no_rule', reason, -count(*) FROM taken GROUP BY 2, 4
 ), unsealed AS (
     DELETE FROM postbell.sealed WHERE event_id IN (SELECT id FROM taken)
 )
@@ -30,7 +34,7 @@ SELECT id::text, date_part('epoch', received_at) FROM taken;
 -- Starting out as queued is the usual case, and needs no row of history.
 WITH new AS (
     SELECT * FROM json_to_recordset(%(notifications)s) AS (
-        id uuid, event_id uuid, rule text, recipient_id text, channel text, priority text, expires_at float8,
+        id uuid, event_id uuid, occurred_at float8, rule text, recipient_id text, channel text, priority text, expires_at float8,
         planned_at float8, address text, template_version text, profile json, terms json, fallback_id uuid,
         members json, state text, reason text, detail text, due_at float8, stop_id bigint, digest_key text)
 ), noted AS (
@@ -45,11 +49,11 @@ WITH new AS (
     SELECT t.* FROM new, postbell.status_timers(id, 1, state, reason) t WHERE terms->'device' IS NULL
 )
 INSERT INTO postbell.notifications (
-    id, event_id, created_at, updated_at, expires_at, planned_at, released_at, rule, recipient_id, channel,
+    id, event_id, occurred_at, created_at, updated_at, expires_at, planned_at, released_at, rule, recipient_id, channel,
     priority, state, reason, detail, template_version, address, profile, terms, cancel_key, fallback_id, members,
     parent_id)
-SELECT id, event_id, now(), now(), to_timestamp(expires_at), to_timestamp(planned_at),
-       CASE WHEN state = 'queued' THEN now() END, rule, recipient_id, channel, priority, state, reason, detail,
+SELECT id, event_id, to_timestamp(occurred_at), now(), now(), to_timestamp(expires_at), to_timestamp(planned_at),
+       CASE WHEN state = 'queued' THEN now() END, rule, nullif(recipient_id, ''), channel, priority, state, reason, detail,
        template_version, address, profile, terms, terms->>'cancel_key', fallback_id, members,
        (terms->'device'->>'parent_id')::uuid
 FROM new;
@@ -58,7 +62,7 @@ FROM new;
 -- The notifications with what an envelope needs of their events. The lateral join keeps it to index probes.
 SELECT coalesce(json_agg(found), '[]')::text FROM (
     SELECT n.state, n.reason, date_part('epoch', n.sent_at) AS sent_at, (e.event).options, json_build_object(
-        'id', n.id, 'rule', n.rule, 'recipient_id', n.recipient_id, 'channel', n.channel,
+        'id', n.id, 'rule', n.rule, 'recipient_id', coalesce(n.recipient_id, ''), 'channel', n.channel,
         'priority', n.priority, 'expires_at', date_part('epoch', n.expires_at), 'address', n.address,
         'template_version', n.template_version, 'profile', coalesce(n.profile, '{}'),
         'planned_at', date_part('epoch', n.planned_at), 'attempt', n.attempt, 'failures', n.failures,
@@ -79,8 +83,7 @@ UPDATE postbell.events SET detail = concat_ws('; ', detail, %(note)s::text) WHER
 -- A notification's id starts with the same millisecond as its event's, which picks the partitions.
 SELECT id::text FROM postbell.notifications
 WHERE event_id = ANY(%(events)s::uuid[]) AND state = 'queued'
-  AND id BETWEEN (left(%(first)s, 14) || '0000-0000-000000000000')::uuid
-             AND (left(%(last)s, 14) || 'ffff-ffff-ffffffffffff')::uuid;
+  AND id BETWEEN %(first)s::uuid AND %(last)s::uuid;
 
 -- name: still_queued
 SELECT id::text FROM postbell.notifications WHERE state = 'queued' AND id = ANY(%(ids)s::uuid[])

@@ -1,3 +1,6 @@
+variables:
+  order_id: {example: A-456}
+  stops: {example: 2}
 push:
   title: Almost there
   body: "Order {{ data.order_id }} is {{ data.stops|plural(one='# stop', other='# stops') }} away."

@@ -1,0 +1,1 @@
+"""What auditors and regulators ask for: reports, exports, retention, legal holds and erasure."""

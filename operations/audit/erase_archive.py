@@ -1,0 +1,54 @@
+"""Rewrites the parts of the archive that hold a person's data."""
+
+from collections.abc import Callable
+
+from ...store.archive import Archive, Kind, Part
+from ...store.database import Database
+from .erasure import Erasure
+
+
+async def erase_in_archive(database: Database, archive: Archive, erasure: Erasure) -> int:
+    """Returns the rows that it changed, and notes their events in the erasure. Safe to repeat."""
+    told = set(erasure.archived_events)
+
+    def blank_notifications(part: Part) -> int:
+        own = [row for row in part.stored["notifications"] if erasure.covers(row)]
+        told.update((row["event_id"], row["recipient_id"]) for row in own)
+        changed = {row["id"] for row in own if row["profile"] is not None}
+        for row in own:
+            row.update(address=None, profile=None, cancel_key=None, is_erased=True)
+            (row["terms"] or {}).pop("cancel_key", None)
+        for row in part.views["notifications"]:
+            if row["notification_id"] in changed:
+                row["address"] = None
+        return len(changed)
+
+    def blank_events(part: Part) -> int:
+        own = [
+            row
+            for row in part.stored["events"]
+            if row["data"] is not None
+            and (
+                row["recipient_id"] == erasure.recipient_id
+                or any((row["id"], one) in told for one in row["named"] or ())
+            )
+        ]
+        for row in own:
+            row.update(data=None, options=None)
+        return len(own)
+
+    async def rewrite(kind: Kind, subjects: list[str], blank: Callable[[Part], int]) -> int:
+        total = 0
+        for part_id in await archive.find(database, kind, subjects):
+            async with database.transaction() as transaction:
+                part = await archive.read(transaction, part_id, lock=True)
+                if changed := blank(part):
+                    await archive.replace(transaction, part_id, part)
+            async with database.transaction() as transaction:
+                await archive.drop_old_files(transaction, part_id)
+            total += changed
+        return total
+
+    changed = await rewrite("notifications", erasure.keys(), blank_notifications)
+    erasure.archived_events = sorted(told)
+    return changed + await rewrite("events", [erasure.recipient_id, *(one for _, one in told)], blank_events)

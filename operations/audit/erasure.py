@@ -1,0 +1,24 @@
+"""Whose data an erasure removes."""
+
+from msgspec import Struct
+
+from ...store.archive import Row
+
+
+class Erasure(Struct):
+    recipient_id: str
+    addresses: list[str]  # in lower case
+    by_address: bool  # then it also covers what went to the address under another recipient's id
+    as_of: float  # events that are created later are new data
+    archived_events: list[tuple[str, str]] = []  # (event, recipient) of their archived notifications
+
+    def keys(self) -> list[str]:
+        return [self.recipient_id, *self.addresses]
+
+    def covers(self, notification: Row) -> bool:
+        if notification["recipient_id"] == self.recipient_id:
+            return True
+        is_inline = (notification["terms"] or {}).get("inline")
+        return (notification["address"] or "").lower() in self.addresses and bool(
+            self.by_address or is_inline
+        )

@@ -1,0 +1,11 @@
+-- name: notifications
+SELECT id::text, address FROM postbell.notifications
+WHERE (recipient_id = %(id)s OR lower(address) COLLATE "C" = %(address)s AND parent_id IS NULL);
+
+-- name: consent
+SELECT coalesce(json_agg(c ORDER BY changed_at, recorded_at), '[]')::text FROM audit.consent c
+WHERE recipient_id = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)));
+
+-- name: suppressions
+SELECT coalesce(json_agg(s ORDER BY changed_at, active), '[]')::text FROM audit.suppressions s
+WHERE address_hash = ANY(ARRAY(SELECT json_array_elements_text(%(hashes)s)));
