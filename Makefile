@@ -32,13 +32,13 @@ format: install
 	$(BIN)/ruff check --fix .
 
 bench: install
-	$(BIN)/python -m bench.pipeline
+	$(BIN)/python -m bench.pipeline $(ARGS)
 
 drill: install
-	$(BIN)/python -m bench.drills
+	$(BIN)/python -m bench.drills $(ARGS)
 
 scale: install
-	$(BIN)/python -m bench.scale
+	$(BIN)/python -m bench.scale $(ARGS)
 
 chaos: install
 	$(BIN)/python -m bench.chaos $(ARGS)

@@ -1,26 +1,22 @@
-"""Kafka → provider → trail, beside a bare aiohttp POST loop against the same simulator.
-
-The pipeline has its default settings, logs included: one router, one scheduler and two workers.
-Its clock runs from the first event's entry in the trail to the last `sent` there.
-"""
+"""Kafka → provider → trail, beside a bare aiohttp POST loop and a tuned Celery pipeline."""
 
 import argparse
 import asyncio
 import json
 import os
 import statistics
-import subprocess
 import time
 from pathlib import Path
 
 import aiohttp
-import psutil
 
-from tests.harness import Shop, eventually
+from tests.harness import Shop
 
+from .baseline.run import TUNINGS, Tuning, celery_rate
+from .flow import LATENCY, Flow, flow, orders
 from .stage import on_sandbox
 
-LATENCY = 0.05
+_CELERY_COUNT = 8000
 
 
 async def bare_loop(shop: Shop, count: int, concurrency: int) -> float:
@@ -52,70 +48,54 @@ async def bare_loop(shop: Shop, count: int, concurrency: int) -> float:
         return count / (time.perf_counter() - started)
 
 
-def cpu_seconds(process: subprocess.Popen) -> float:
-    return sum(psutil.Process(process.pid).cpu_times()[:2])
-
-
-async def pipeline(shop: Shop, count: int) -> tuple[float, dict[str, float]]:
-    """Notifications a second, and each role's CPU seconds for one."""
+async def plain_flow(shop: Shop, count: int) -> Flow:
     shop.change_rule("order-shipped", channels=["email"])
     await shop.open()
     await shop.add_people(count)
-    await shop.emit(
-        *(
-            {"id": f"e{n}", "type": "order.shipped", "user_id": f"u{n}", "data": {"order_id": f"A-{n}"}}
-            for n in range(count)
-        )
-    )
-    await shop.simulator.reset()
-    await shop.simulator.behave("sendgrid", latency=LATENCY)
-    roles = {
-        "worker 1": shop.spawn("worker"),
-        "worker 2": shop.spawn("worker"),
-        "scheduler": shop.spawn("scheduler"),
-    }
-    await eventually(lambda: all("consuming" in roles[f"worker {n}"].log.read_text() for n in (1, 2)))
-    roles["router"] = shop.spawn("router")
-    await shop.routed(1)
-    at_start = {role: cpu_seconds(process) for role, process in roles.items()}
-    deadline = time.monotonic() + 600
-    while await shop.simulator.count("sendgrid") < count and time.monotonic() < deadline:  # noqa: ASYNC110
-        await asyncio.sleep(0.5)  # seldom, so that watching costs the pipeline nothing
-    await shop.settled(count)
-    cpu = {role: (cpu_seconds(process) - at_start[role]) / count for role, process in roles.items()}
-    (span,) = shop.sql("SELECT max(updated_at) - min(created_at) AS span FROM audit.notifications")
-    if (
-        not shop.count("delivery_state = 'sent'")
-        == await shop.simulator.count("sendgrid", "accepted")
-        == count
-    ):
-        raise SystemExit("Not every notification was sent exactly once, so there is no result.")
-    return count / span["span"].total_seconds(), cpu
+    return await flow(shop, orders(count), count)
 
 
-async def measure(servers: dict[str, str], directory: Path, count: int, rounds: int) -> None:
-    shares = []
+async def measure(servers: dict[str, str], directory: Path, count: int, rounds: int, *, celery: bool) -> None:
+    async def baseline(tuning: Tuning) -> float:
+        async with Shop(servers, directory / "celery") as shop:
+            return await celery_rate(shop, tuning, _CELERY_COUNT)
+
+    tuned = {}
+    for tuning in TUNINGS if celery else ():
+        tuned[tuning] = await baseline(tuning)
+        print(f"Celery, {tuning}: {tuned[tuning]:,.0f}/s", flush=True)
+    shares, multiples = [], []
     for number in range(rounds):
         async with Shop(servers, directory / f"round-{number}") as shop:
             await shop.simulator.behave("sendgrid", latency=LATENCY)
             ceiling = max(
-                [await bare_loop(shop, count // 2, concurrency) for concurrency in (400, 800, 1600)]
+                [await bare_loop(shop, count // 3, concurrency) for concurrency in (400, 800, 1600)]
             )
-            rate, cpu = await pipeline(shop, count)
-        shares.append(rate / ceiling)
-        costs = ", ".join(f"{role} {seconds * 1e6:.0f} µs" for role, seconds in cpu.items())
+            result = await plain_flow(shop, count)
+        shares.append(result.rate / ceiling)
         print(
-            f"bare loop {ceiling:,.0f}/s, Postbell {rate:,.0f}/s, share {shares[-1]:.0%} (CPU each: {costs})"
+            f"Postbell {result.rate:,.0f}/s, bare loop {ceiling:,.0f}/s. CPU µs each: {result.costs()}",
+            flush=True,
         )
-    print(f"Median share of the bare loop on {os.cpu_count()} cores: {statistics.median(shares):.0%}")
+        if tuned:
+            multiples.append(result.rate / (best := await baseline(max(tuned, key=tuned.__getitem__))))
+            print(f"The best Celery again: {best:,.0f}/s", flush=True)
+    print(f"On {os.cpu_count()} cores, the median share of the bare loop is {statistics.median(shares):.0%}")
+    if multiples:
+        print(f"and the median multiple of the best Celery is {statistics.median(multiples):.1f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=60_000, help="notifications in each round")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--celery", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
-    on_sandbox(lambda servers, directory: measure(servers, directory, options.count, options.rounds))
+    on_sandbox(
+        lambda servers, directory: measure(
+            servers, directory, options.count, options.rounds, celery=options.celery
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ WITH made AS (
 ), event AS MATERIALIZED (
     SELECT *, (left(postbell.first_id_at(at)::text, 14) || left(md5(n::text), 20))::uuid AS id FROM made
 ), note AS MATERIALIZED (
-    SELECT at, person, priority, channel, id AS event_id,
+    SELECT n, at, person, priority, channel, id AS event_id,
            (left(id::text, 14) || left(md5(n || channel), 20))::uuid AS id,
            CASE channel WHEN 'email' THEN 'sendgrid' ELSE 'twilio' END AS provider,
            CASE channel WHEN 'email' THEN 'u' || person || '@example.com' ELSE '+1202' || 5000000 + person::int END AS address,
@@ -33,9 +33,10 @@ WITH made AS (
     SELECT id, sent_at + '2s', provider, md5(id::text), 'delivered' FROM note WHERE state = 'delivered'
 )
 INSERT INTO postbell.notifications (
-    id, event_id, occurred_at, created_at, updated_at, expires_at, sent_at, rule, recipient_id, channel, priority,
+    id, event_id, source_id, source, event_type, correlation_id, occurred_at, created_at, updated_at, expires_at, sent_at, rule, recipient_id, channel, priority,
     state, reason, provider, template_version, address, profile)
-SELECT id, event_id, at, at, sent_at, at + '1d', CASE state WHEN 'delivered' THEN sent_at END, 'order-shipped', person,
+SELECT id, event_id, 'e' || n, 'default', 'order.shipped', 'c' || n / 3, at, at, sent_at,
+       at + '1d', CASE state WHEN 'delivered' THEN sent_at END, 'order-shipped', person,
        channel, priority, state, reason, CASE state WHEN 'delivered' THEN provider END, %(versions)s::json->>channel, address,
        json_build_object('id', person, 'name', 'User ' || person, 'timezone', 'UTC')
 FROM note;

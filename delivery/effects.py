@@ -1,11 +1,13 @@
 """Records the outcomes of calls, with what they say about addresses and tokens. Safe to repeat."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ..schema.notification import Move
 from ..schema.receipt import Effect
 from ..store import devices, suppressions
 from ..store.devices import Ending
+from ..store.outage import Unreachable
 from ..store.runtime import Runtime
 from ..store.suppressions import KIND_OF_EFFECT, Change
 from ..store.transitions import transition
@@ -39,4 +41,7 @@ async def record(runtime: Runtime, moves: Sequence[Move]) -> list[Move]:
             )
     await devices.end(runtime.database, endings)
     await suppressions.add(runtime.database, changes)
-    return await transition(runtime.database, moves)
+    counted = await transition(runtime.database, moves)
+    with suppress(Unreachable):  # it only saves memory
+        await runtime.ledger.retire((move.notification, move.call) for move in moves if move.call)
+    return counted

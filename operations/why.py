@@ -1,9 +1,11 @@
 """What the trail holds on an event, a notification, a correlation id, a recipient or an address."""
 
+from itertools import groupby
 from typing import Any, TypedDict
 from uuid import UUID
 
-from ..schema.ids import span_of
+from ..config.units import DAY
+from ..schema.ids import span_of, time_of
 from ..schema.recipient import as_address
 from ..store.database import Sql, queries, uuids
 from ..store.recipients import recipients_with
@@ -54,7 +56,14 @@ async def why(
     notifications: dict[str, dict[str, Any]] = {
         str(row["notification_id"]): row | {"history": []} for row in rows
     }
-    for step in await sql.dicts(_SQL["history"], ids=uuids(notifications), **span_of(notifications)):
+    devices: dict[str, str] = {}
+    pushes = sorted(row[0] for row in await sql.rows(_SQL["pushes"], ids=uuids(notifications)))
+    for _, group in groupby(
+        pushes, key=lambda key: time_of(key) // DAY
+    ):  # or the days between are planned too
+        of_day = list(group)
+        devices.update(await sql.rows(_SQL["copies"], ids=uuids(of_day), **span_of(of_day)))
+    for step in await sql.dicts(_SQL["history"], ids=uuids([*notifications, *devices]), devices=devices):
         notifications[str(step.pop("notification_id"))]["history"].append(step)
     if messages:
         called = [

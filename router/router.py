@@ -5,6 +5,7 @@ Every step is safe to repeat, so an outage or a crash at any point is mended by 
 
 import time
 from collections import Counter
+from itertools import compress
 
 from ..config.settings import Source
 from ..schema.event import Rejected
@@ -62,9 +63,16 @@ class Router:
 
     async def _route(self, arrivals: list[Arrival], replay: bool = False) -> None:
         runtime = self._runtime
-        if not replay and not (arrivals := await self._without_token(arrivals)):
-            return
         project, now = runtime.project, time.time()
+        kept_for = project.settings.retention.inbox
+        by_token = {inbox.token_of(arrival.identity, arrival.fingerprint): arrival for arrival in arrivals}
+        if not replay:
+            done = await inbox.have_tokens(runtime.redis, kept_for, list(by_token))
+            for token in compress(list(by_token), done):
+                del by_token[token]
+        metrics.REPEATS.labels("token").inc(len(arrivals) - len(by_token))
+        if not (arrivals := list(by_token.values())):
+            return
         await runtime.prepare(project)
         entry = _Entry(runtime, now)
         async with runtime.database.transaction() as transaction:
@@ -84,18 +92,7 @@ class Router:
         await dispatch(runtime, queued_by(decisions), replayed=False)
         # In the inbox but without a token: whoever routed it may have died before publishing.
         await dispatch(runtime, await trail.queued_of_events(runtime.database, entry.repeated), replayed=True)
-        await inbox.write_tokens(runtime.redis, entry.done, project.settings.retention.inbox)
-
-    async def _without_token(self, arrivals: list[Arrival]) -> list[Arrival]:
-        keyring = self._runtime.keyring
-        tokens = await inbox.read_tokens(self._runtime.redis, [arrival.identity for arrival in arrivals])
-        left = [
-            arrival
-            for arrival, token in zip(arrivals, tokens, strict=True)
-            if not arrival.repeats(token, keyring)
-        ]
-        metrics.REPEATS.labels("token").inc(len(arrivals) - len(left))
-        return left
+        await inbox.write_tokens(runtime.redis, kept_for, list(by_token))
 
 
 class _Entry:
@@ -106,7 +103,6 @@ class _Entry:
         self._now_ms = int(now * 1000)
         self.new: dict[str, Arrival] = {}  # by event id
         self.repeated: dict[str, Arrival] = {}  # likewise
-        self.done: dict[str, str] = {}  # the tokens to set
 
     async def sort(self, transaction: Transaction, arrivals: list[Arrival]) -> None:
         first_fingerprints = {arrival.identity: arrival.fingerprint for arrival in reversed(arrivals)}
@@ -119,7 +115,6 @@ class _Entry:
             if not arrival.repeats(fingerprint, self._keyring):
                 conflicts.append(arrival.as_conflict())
                 continue
-            self.done[identity] = fingerprint
             if earlier:
                 self.repeated[event_id(earlier.first_seen_ms, identity)] = arrival
             else:

@@ -18,6 +18,7 @@ from psycopg.types.json import Json
 from psycopg_pool import AsyncConnectionPool
 
 from ..schema.errors import PostbellError
+from ..schema.ids import FIRST_ID
 from .outage import reaching
 
 T = TypeVar("T")
@@ -46,8 +47,11 @@ def queries(name: str) -> dict[str, str]:
 
 
 def uuids(ids: Iterable[str]) -> str:
-    """An array constant, which lets the planner skip the day partitions that no id names."""
-    return "{" + ",".join(ids) + "}"
+    """An array constant, which lets the planner skip the day partitions that no id names.
+
+    For an empty one it would skip none, so that holds an id that nothing has.
+    """
+    return "{" + (",".join(ids) or FIRST_ID) + "}"
 
 
 class Sql:
@@ -165,5 +169,6 @@ class Database(Sql):
 async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
     # The timeout frees the locks of a process that froze or was cut off in mid-transaction.
     await connection.execute(
-        "SET jit = off; SET timezone = 'UTC'; SET idle_in_transaction_session_timeout = '60s'"
+        "SET jit = off; SET max_parallel_workers_per_gather = 0;"
+        "SET timezone = 'UTC'; SET idle_in_transaction_session_timeout = '60s'"
     )

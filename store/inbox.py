@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..schema.ids import event_id
 from .database import Sql, Transaction, queries, uuids
-from .redis import Redis
+from .redis import Redis, packed_field
 
 _SQL = queries("inbox")
 TOKEN_LIFETIME = 24 * 3600
@@ -16,13 +16,22 @@ class Seen(NamedTuple):
     first_seen_ms: int
 
 
-async def read_tokens(redis: Redis, identities: list[str]) -> list[str | None]:
-    """The fingerprint of each event that is wholly done."""
-    return [token or None for token in await redis.run("tokens", read=identities)]
+def token_of(identity: str, fingerprint: str) -> str:
+    return packed_field(identity + fingerprint)
 
 
-async def write_tokens(redis: Redis, fingerprints: dict[str, str], longest: float) -> None:
-    await redis.run("tokens", write=fingerprints, lifetime=str(max(1, int(min(TOKEN_LIFETIME, longest)))))
+async def have_tokens(redis: Redis, kept_for: float, tokens: list[str]) -> list[bool]:
+    """Whether each event is wholly done. `kept_for` is the inbox's retention, which no token may outlast."""
+    found: list[bool] = await redis.run("tokens", lifetime=_lifetime(kept_for), read=tokens)
+    return found
+
+
+async def write_tokens(redis: Redis, kept_for: float, tokens: list[str]) -> None:
+    await redis.run("tokens", lifetime=_lifetime(kept_for), write=dict.fromkeys(tokens, ""))
+
+
+def _lifetime(kept_for: float) -> float:
+    return min(TOKEN_LIFETIME, kept_for / 1.5)
 
 
 async def enter(transaction: Transaction, fingerprints: dict[str, str], now_ms: int) -> dict[str, Seen]:

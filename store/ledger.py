@@ -6,9 +6,20 @@ from typing import NamedTuple
 import msgspec
 
 from ..schema.notification import Call, Notification
-from .redis import Redis
+from ..schema.states import Outcome
+from .redis import Redis, packed_field
 
 LIFETIME = 24 * 3600
+_CODES = {
+    Outcome.ACCEPTED: "1",
+    Outcome.REFUSED: "2",
+    Outcome.THROTTLED: "3",
+    Outcome.UNAVAILABLE: "4",
+    Outcome.MISCONFIGURED: "5",
+    Outcome.UNKNOWN: "6",
+    Outcome.UNSENDABLE: "7",
+}
+_OUTCOMES = {code: outcome for outcome, code in _CODES.items()}
 
 
 class Claim(NamedTuple):
@@ -24,14 +35,16 @@ class Reading(NamedTuple):
 
 
 def _key(notification: Notification) -> str:
-    return f"{notification.id}:{notification.attempt}"
+    return packed_field(f"{notification.id}:{notification.attempt}")
 
 
-def _entry(stored: str | None) -> Claim | Call | None:
+def _entry(stored: str | None, now: float) -> Claim | Call | None:
     if not stored:
         return None
     if stored.startswith("{"):
         return msgspec.json.decode(stored, type=Call)
+    if stored in _OUTCOMES:
+        return Call(_OUTCOMES[stored], None, now)
     _owner, made_at, lease_end, provider = stored.split()
     return Claim(float(made_at), float(lease_end), provider)
 
@@ -62,6 +75,11 @@ class Ledger:
     async def settle(self, calls: Iterable[tuple[Notification, Call]]) -> None:
         await self._run(settle={_key(sent): msgspec.json.encode(call).decode() for sent, call in calls})
 
+    async def retire(self, calls: Iterable[tuple[Notification, Call]]) -> None:
+        """Keep only the outcome of calls that the trail has."""
+        if outcomes := {_key(sent): _CODES[call.outcome] for sent, call in calls}:
+            await self._run(retire=outcomes)
+
     async def adopt(self, envelope_id: str, *, is_first_delivery: bool) -> str | None:
         """For an envelope from an earlier epoch: this epoch, if no worker had it before this began."""
         self.epoch, is_adopted = await self._redis.run(
@@ -71,4 +89,4 @@ class Ledger:
 
     async def _run(self, **request: object) -> Reading:
         self.epoch, now, entries = await self._redis.run("ledger", lifetime=str(LIFETIME), **request)
-        return Reading(self.epoch, now, [_entry(stored) for stored in entries])
+        return Reading(self.epoch, now, [_entry(stored, now) for stored in entries])

@@ -1,6 +1,8 @@
 """Redis, and the scripts in lua/. Each takes a key prefix and one JSON request, and answers in JSON."""
 
 import re
+from binascii import b2a_base64
+from hashlib import blake2b
 from importlib.resources import files
 from typing import Any
 
@@ -15,6 +17,11 @@ from .outage import reaching
 
 def _source(script: str) -> str:
     return (files(__package__) / "lua" / f"{script}.lua").read_text(encoding="utf-8")
+
+
+def packed_field(text: str) -> str:
+    """What stands for the text in a table of lua/packed.lua: 90 bits of its hash."""
+    return b2a_base64(blake2b(text.encode(), digest_size=12).digest())[:15].decode()
 
 
 class Redis:

@@ -48,7 +48,7 @@ class Stored(Struct, gc=False):
     state: State
     reason: Reason | None
     sent_at: float | None
-    options: dict[str, Any] | None
+    options: dict[str, Any] | None = None
 
 
 class StoredEvent(Struct, gc=False):
@@ -82,8 +82,13 @@ async def write_notifications(sql: Sql, moves: Sequence[Move]) -> None:
     rows = [
         {
             "id": (notification := move.notification).id,
-            "event_id": notification.event.id,
-            "occurred_at": notification.event.occurred_at,
+            "event_id": (event := notification.event).id,
+            "occurred_at": event.occurred_at,
+            "source_id": event.source_id,
+            "source": event.source,
+            "event_type": event.type,
+            "correlation_id": event.correlation_id,
+            "traceparent": event.traceparent,
             "rule": notification.rule,
             "recipient_id": notification.recipient_id,
             "channel": notification.channel,
@@ -134,7 +139,14 @@ def verdict_fields(move: Move) -> dict[str, object]:
 async def load(sql: Sql, ids: Collection[str], *, lock: bool = False) -> list[Stored]:
     if lock and ids:
         await sql.rows(_SQL["lock"], ids=uuids(ids))
-    return await sql.decode(list[Stored], _SQL["load"], ids=uuids(ids)) if ids else []
+    if not (loaded := await sql.decode(list[Stored], _SQL["load"], ids=uuids(ids)) if ids else []):
+        return []
+    events = await load_events(sql, {stored.notification.event.id for stored in loaded})
+    loaded = [stored for stored in loaded if stored.notification.event.id in events]  # or just archived
+    for stored in loaded:
+        event = events[stored.notification.event.id]
+        stored.notification.event, stored.options = event.origin, event.options
+    return loaded
 
 
 async def queued_of_events(sql: Sql, events: Collection[str]) -> list[Notification]:
@@ -146,7 +158,7 @@ async def queued_of_events(sql: Sql, events: Collection[str]) -> list[Notificati
 
 async def still_queued(sql: Sql, ids: Collection[str]) -> list[Notification]:
     """Those of the notifications, and of their devices' copies, that are queued."""
-    rows = await sql.rows(_SQL["still_queued"], ids=uuids(ids)) if ids else []
+    rows = await sql.rows(_SQL["still_queued"], ids=uuids(ids), **span_of(ids)) if ids else []
     return [stored.notification for stored in await load(sql, [row[0] for row in rows])]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from ..schema.ids import span_of
 from ..schema.notification import Move, Verdict
 from ..schema.states import LEGAL_MOVES, UNFINISHED, Reason, State
 from . import digests, trail
@@ -48,7 +49,7 @@ async def mirror_copies(sql: Sql, parents: Collection[str]) -> None:
         return
     # The lock comes first, so that of two transactions with a device each, the second sees the first's.
     stored = {one.notification.id: one.notification for one in await trail.load(sql, parents, lock=True)}
-    rows = await sql.rows(_SQL["best_copies"], ids=uuids(parents), ranking=_RANKING)
+    rows = await sql.rows(_SQL["best_copies"], ids=uuids(parents), ranking=_RANKING, **span_of(parents))
     moves = [
         Move(stored[key], Verdict(State(state), reason and Reason(reason), detail), provider=provider)
         for key, state, reason, detail, provider in rows

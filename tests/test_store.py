@@ -7,12 +7,13 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import redis
 
 from postbell.cli.serve import Roles
 from postbell.config.units import DAY
 from postbell.schema.notification import GO, Call, Move, Verdict
 from postbell.schema.states import EventReason, Outcome, Reason, State
-from postbell.store import timers
+from postbell.store import inbox, timers
 from postbell.store.migrations import apply_migrations, make_partitions
 from postbell.store.timers import NewTimer
 from postbell.store.transitions import transition
@@ -92,3 +93,28 @@ async def test_the_inbox_forgets_only_what_is_past_its_retention(shop):
 def test_every_state_and_reason_is_documented():
     documented = set(re.findall(r"`(\w+)`", (Path(__file__).parents[1] / "docs/audit.md").read_text()))
     assert {*State, *Reason, *EventReason, *Outcome} - documented == set()
+
+
+async def test_tokens_stay_found_as_their_table_grows_and_all_of_it_expires(shop):
+    await shop.open()
+    tokens = [inbox.token_of(str(n), "-") for n in range(30_000)]
+    for start in range(0, 20_000, 1000):
+        await inbox.write_tokens(shop.runtime.redis, 1e9, tokens[start : start + 1000])
+    assert await inbox.have_tokens(shop.runtime.redis, 1e9, tokens) == [True] * 20_000 + [False] * 10_000
+
+    with redis.Redis.from_url(shop.env["POSTBELL_REDIS_URL"]) as client:
+        keys = list(client.scan_iter(f"{shop.namespace}:tokens:*", 10_000))
+        assert all(24 * 3600 - 60 < client.ttl(key) <= 36 * 3600 + 1 for key in keys)
+        assert sum(map(client.memory_usage, keys)) < 20_000 * 28
+
+
+async def test_a_token_outlives_the_table_that_follows_its_own_and_then_goes(shop):
+    await shop.open()
+    token, written_at = [inbox.token_of("identity", "-")], time.monotonic()
+    await inbox.write_tokens(shop.runtime.redis, 1.5, token)
+
+    async def is_gone():
+        return await inbox.have_tokens(shop.runtime.redis, 1.5, token) == [False]
+
+    await eventually(is_gone)
+    assert time.monotonic() - written_at >= 1

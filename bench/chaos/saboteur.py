@@ -17,7 +17,7 @@ POISON = "poison"  # the id of the event whose message kills a worker
 
 # By role and step: the function after which the process dies.
 STEPS: dict[str, tuple[object, str]] = {
-    "router after reading tokens": (inbox, "read_tokens"),
+    "router after reading tokens": (inbox, "have_tokens"),
     "router after taking limit slots": (router, "decide_batch"),
     "router after writing the trail": (trail, "write_notifications"),
     "router after committing": (router, "_report"),

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -71,13 +71,14 @@ def _encoded(rows: list[Row], form: Format) -> bytes:
 
 def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, rows))
+    csv.writer(text).writerows(zip(*map(_as_text, zip(*rows, strict=True)), strict=True))
     return text.getvalue().encode()
 
 
-def _as_text(row: Iterable[object]) -> list[object]:
-    """An apostrophe keeps a formula from being run."""
-    cells = [msgspec.json.encode(cell).decode() if type(cell) is dict else cell for cell in row]
-    if _MAY_HOLD_FORMULA.search("\0" + "\0".join([cell for cell in cells if type(cell) is str])):
-        return [_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in cells]
-    return cells
+def _as_text(column: Sequence[object]) -> Sequence[object]:
+    """An apostrophe keeps a formula from being run. Most columns have none, and are not gone through."""
+    if isinstance(column[0], dict):
+        column = [msgspec.json.encode(cell).decode() for cell in column]
+    if _MAY_HOLD_FORMULA.search("\0".join(["", *(cell for cell in column if type(cell) is str)])):
+        return [_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in column]
+    return column

@@ -12,7 +12,9 @@ _CREATE = SQL(
     "CREATE ROLE {role} LOGIN PASSWORD {password};"
     "ALTER ROLE {role} SET default_transaction_read_only = on;"
     "ALTER ROLE {role} SET search_path = audit;"
-    "ALTER ROLE {role} SET jit = off"  # compiling a plan over a year's partitions takes seconds
+    # Over a year's partitions, compiling a plan or starting workers costs more than a lookup does.
+    "ALTER ROLE {role} SET jit = off;"
+    "ALTER ROLE {role} SET parallel_setup_cost = 100000"
 )
 _GRANT = SQL(
     "GRANT USAGE ON SCHEMA audit TO {role};"

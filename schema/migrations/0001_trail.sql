@@ -157,7 +157,7 @@ RETURN json_build_object(
 CREATE TABLE postbell.notifications (
     id               uuid PRIMARY KEY,
     event_id         uuid NOT NULL,
-    occurred_at      timestamptz NOT NULL,  -- its event's
+    occurred_at      timestamptz NOT NULL,
     created_at       timestamptz NOT NULL,
     updated_at       timestamptz NOT NULL,
     expires_at       timestamptz NOT NULL,
@@ -170,6 +170,12 @@ CREATE TABLE postbell.notifications (
     failures         integer NOT NULL DEFAULT 0,
     has_twin         boolean NOT NULL DEFAULT false,  -- a worker has had a replayed copy of its message
     is_erased        boolean NOT NULL DEFAULT false,  -- so its message cannot be rendered again
+    -- Its event's, like occurred_at. Joining two tables of 400 partitions each takes seconds.
+    source_id        text COLLATE "C",
+    source           text NOT NULL,
+    event_type       text NOT NULL,
+    correlation_id   text COLLATE "C" NOT NULL,
+    traceparent      text,
     rule             text NOT NULL,
     recipient_id     text COLLATE "C",
     channel          text NOT NULL,
@@ -190,6 +196,8 @@ CREATE TABLE postbell.notifications (
 ) PARTITION BY RANGE (id);
 CREATE INDEX ON postbell.notifications (event_id);
 CREATE INDEX ON postbell.notifications (recipient_id);
+CREATE INDEX ON postbell.notifications (source_id);
+CREATE INDEX ON postbell.notifications (correlation_id);
 CREATE INDEX ON postbell.notifications ((lower(address) COLLATE "C")) WHERE parent_id IS NULL;
 CREATE INDEX ON postbell.notifications USING brin (created_at);
 CREATE INDEX ON postbell.notifications (cancel_key) WHERE cancel_key IS NOT NULL;

@@ -17,14 +17,13 @@ SELECT id AS event_id, source_id AS event_source_id, source, type AS event_type,
 FROM postbell.events;
 
 CREATE VIEW audit.notifications AS
-SELECT n.id AS notification_id, n.event_id, e.source_id AS event_source_id, e.source, e.type AS event_type,
-       e.correlation_id, n.rule, n.recipient_id, n.channel, n.priority,
+SELECT n.id AS notification_id, n.event_id, n.source_id AS event_source_id, n.source, n.event_type,
+       n.correlation_id, n.rule, n.recipient_id, n.channel, n.priority,
        n.state AS delivery_state, n.reason, n.detail, n.provider, audit.mask(n.address) AS address,
        n.template_version, t.source->>'name' AS template, n.terms->>'category' AS category, n.digest_id,
        n.occurred_at, n.created_at, n.updated_at, n.expires_at, n.sent_at,
-       n.delivered_at, n.read_at, e.traceparent
+       n.delivered_at, n.read_at, n.traceparent
 FROM postbell.notifications n
-LEFT JOIN postbell.events e ON e.id = n.event_id
 LEFT JOIN postbell.templates t ON t.version = n.template_version
 WHERE n.parent_id IS NULL;
 

@@ -1,9 +1,10 @@
--- A token says that an event has been routed and published. It holds the event's fingerprint.
-local found = {}
-for index, identity in ipairs(request.read or {}) do
-    found[index] = redis.call('GET', prefix .. identity)
+-- uses: packed
+-- A token says that an event with this identity and content has been routed and published.
+local tokens, found = open_packed(request.lifetime), {}
+for index, field in ipairs(request.read or {}) do
+    found[index] = packed_get(tokens, field) and true
 end
-for identity, fingerprint in pairs(request.write or {}) do
-    redis.call('SET', prefix .. identity, fingerprint, 'EX', request.lifetime)
+if request.write then
+    packed_put(tokens, request.write)
 end
 return list(found)

@@ -62,7 +62,7 @@ SELECT count(*) FROM (
 SELECT EXISTS (
     SELECT FROM postbell.notifications n
     WHERE (state = 'queued' OR state IN ('scheduled', 'retrying')) AND priority = %(tier)s
-      AND (SELECT source FROM postbell.events WHERE id = n.event_id) = 'campaign:' || %(name)s);
+      AND source = 'campaign:' || %(name)s);
 
 -- name: cancel
 UPDATE postbell.campaigns SET cancelled_at = now() WHERE id = %(id)s AND cancelled_at IS NULL;
@@ -80,8 +80,10 @@ UPDATE postbell.campaigns SET ended_at = now(), sealed_data = NULL, waiting_for 
 
 -- name: outcomes
 -- A member for whom no rule's condition held has an event and no notification.
-SELECT n.channel, coalesce(n.state, e.outcome) AS state, CASE WHEN n.id IS NULL THEN e.reason ELSE n.reason END AS reason,
-       count(*)
-FROM postbell.events e LEFT JOIN postbell.notifications n ON n.event_id = e.id AND n.parent_id IS NULL AND n.members IS NULL
-WHERE e.source_id = %(name)s AND e.source = 'campaign:' || %(name)s
+SELECT channel, state, reason, count(*) FROM (
+    SELECT channel, state, reason FROM postbell.notifications
+    WHERE source_id = %(name)s AND source = 'campaign:' || %(name)s AND parent_id IS NULL AND members IS NULL
+    UNION ALL
+    SELECT NULL, outcome, reason FROM postbell.events
+    WHERE source_id = %(name)s AND source = 'campaign:' || %(name)s AND outcome <> 'routed') outcomes
 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3;

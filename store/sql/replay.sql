@@ -1,8 +1,7 @@
 -- name: missed
 -- A page of the notifications that a replay selects, and whether any call for each may have gone through.
 SELECT n.id::text, EXISTS (SELECT FROM audit.attempts WHERE notification_id = n.id AND outcome = 'unknown')
-FROM postbell.notifications n,
-     LATERAL (SELECT * FROM postbell.events WHERE id = n.event_id LIMIT 1) e
+FROM postbell.notifications n
 WHERE n.id > %(after)s::uuid AND n.id >= postbell.first_id_at(coalesce(%(since)s::timestamptz, 'epoch'))
   AND n.parent_id IS NULL AND NOT n.is_erased
   AND (n.state IN ('dead', 'expired') OR n.state = 'suppressed' AND n.reason = %(suppressed_for)s)
@@ -11,9 +10,9 @@ WHERE n.id > %(after)s::uuid AND n.id >= postbell.first_id_at(coalesce(%(since)s
   AND (%(reason)s::text IS NULL OR n.reason = %(reason)s)
   AND (%(provider)s::text IS NULL OR n.provider = %(provider)s)
   AND (%(template_version)s::text IS NULL OR n.template_version = %(template_version)s)
-  AND (%(source)s::text IS NULL OR %(source)s IN (e.source, e.topic))
-  AND (%(event_type)s::text IS NULL OR e.type = %(event_type)s)
-  AND e.occurred_at BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')
+  AND (%(source)s::text IS NULL OR %(source)s IN (n.source, (SELECT topic FROM postbell.events WHERE id = n.event_id)))
+  AND (%(event_type)s::text IS NULL OR n.event_type = %(event_type)s)
+  AND n.occurred_at BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')
 ORDER BY n.id LIMIT %(limit)s;
 
 -- name: unrouted

@@ -1,19 +1,15 @@
 -- name: find_events
--- Only this and the next look into every day.
-SELECT id::text FROM postbell.events
-WHERE source_id = %(id)s OR correlation_id = %(id)s OR recipient_id = %(recipient)s AND outcome <> 'routed'
-ORDER BY received_at DESC LIMIT %(limit)s;
+SELECT id::text FROM postbell.find_events(%(id)s, %(recipient)s, %(limit)s) id;
 
 -- name: find_addressed
-SELECT id::text, event_id::text FROM postbell.notifications
-WHERE (recipient_id = %(recipient)s OR lower(address) COLLATE "C" = %(address)s) AND parent_id IS NULL
-ORDER BY created_at DESC LIMIT %(limit)s;
+SELECT id::text, event_id::text FROM postbell.find_addressed(%(recipient)s, %(address)s, %(limit)s);
 
 -- name: find_by_id
 -- A notification, with its members if it is a digest.
-SELECT id::text, event_id::text FROM postbell.notifications WHERE id = %(uuid)s::uuid
-UNION ALL
-(SELECT id::text, event_id::text FROM postbell.notifications WHERE digest_id = %(uuid)s::uuid LIMIT %(limit)s);
+SELECT found.id::text, found.event_id::text FROM postbell.notifications n, LATERAL (
+    SELECT n.id, n.event_id
+    UNION ALL SELECT * FROM postbell.find_members(n.id, %(limit)s) WHERE n.members IS NOT NULL) found
+WHERE n.id = %(uuid)s::uuid;
 
 -- name: events
 SELECT * FROM audit.events WHERE event_id = ANY(%(ids)s::uuid[]) ORDER BY received_at DESC, kafka_offset DESC LIMIT %(limit)s;
@@ -28,21 +24,22 @@ LIMIT %(limit)s;
 SELECT * FROM audit.notifications WHERE notification_id = ANY(%(ids)s::uuid[]) AND event_id = ANY(%(events)s::uuid[])
 ORDER BY rule, recipient_id, created_at, channel;
 
+-- name: copies
+SELECT id::text, left(terms->'device'->>'id', 8) FROM postbell.notifications
+WHERE parent_id = ANY(%(ids)s::uuid[]) AND id BETWEEN %(first)s::uuid AND %(last)s::uuid;
+
 -- name: history
 -- A push's steps are those of its devices too.
-WITH copy AS (
-    SELECT id, left(terms->'device'->>'id', 8) AS device FROM postbell.notifications
-    WHERE parent_id = ANY(%(ids)s::uuid[]) AND id BETWEEN %(first)s::uuid AND %(last)s::uuid
-)
 SELECT coalesce(parent_id, notification_id) AS notification_id, at, attempt, state, reason, detail, due_at, outcome,
-       provider, message_id, NULL AS receipt, device
-FROM postbell.history h LEFT JOIN copy ON copy.id = h.notification_id
-WHERE (notification_id = ANY(%(ids)s::uuid[]) OR parent_id = ANY(%(ids)s::uuid[]))
-  AND notification_id BETWEEN %(first)s::uuid AND %(last)s::uuid
+       provider, message_id, NULL AS receipt, %(devices)s::jsonb->>notification_id::text AS device
+FROM postbell.history WHERE notification_id = ANY(%(ids)s::uuid[])
 UNION ALL
 SELECT notification_id, received_at, NULL, NULL, NULL, detail, NULL, NULL, provider, NULL, status, NULL
 FROM postbell.receipts WHERE notification_id = ANY(%(ids)s::uuid[])
 ORDER BY at, receipt, attempt;
+
+-- name: pushes
+SELECT id::text FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]) AND (terms->>'is_parent')::bool;
 
 -- name: not_erased
 SELECT id::text FROM postbell.notifications WHERE id = ANY(%(ids)s::uuid[]) AND NOT is_erased;

@@ -4,7 +4,7 @@ SELECT pg_advisory_xact_lock(hashtext('postbell.retention'));
 
 -- name: days_before
 SELECT to_date(right(relname, 8), 'YYYYMMDD') FROM pg_inherits JOIN pg_class ON oid = inhrelid
-WHERE inhparent = 'postbell.events'::regclass AND to_date(right(relname, 8), 'YYYYMMDD') < %(day)s ORDER BY 1;
+WHERE inhparent = 'postbell.events'::regclass AND right(relname, 8) < to_char(%(day)s::date, 'YYYYMMDD') ORDER BY 1;
 
 -- name: pending_events
 -- Those of a day that something unfinished still needs.

@@ -2,10 +2,9 @@
 -- By country and the first digits of the number. A code counts as used if a verifying event for its recipient,
 -- or with its correlation id, came before the next code for them did and before it was long expired.
 WITH text AS (
-    SELECT n.*, e.correlation_id, e.occurred_at, h.country, h.segments, h.cost,
+    SELECT n.*, h.country, h.segments, h.cost,
            n.priority = ANY(ARRAY(SELECT json_array_elements_text(%(urgent)s))) AS is_code
     FROM postbell.notifications n,
-         LATERAL (SELECT * FROM postbell.events WHERE id = n.event_id LIMIT 1) e,
          LATERAL (SELECT min(country) AS country, sum(segments) AS segments, sum(cost) AS cost
                   FROM postbell.history WHERE notification_id = n.id) h
     WHERE n.id >= postbell.first_id_at(to_timestamp(%(since)s)) AND n.channel = %(channel)s AND h.segments > 0

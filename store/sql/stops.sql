@@ -56,9 +56,8 @@ SELECT s.id, ARRAY(
             UNION ALL
             SELECT id, state FROM postbell.notifications WHERE s.scope = 'key' AND cancel_key = s.key
             UNION ALL
-            SELECT id, state FROM postbell.notifications WHERE s.scope = 'event' AND event_id = ANY(ARRAY(
-                SELECT id FROM postbell.events WHERE source_id = s.key
-                UNION ALL SELECT CASE WHEN s.key ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' THEN s.key::uuid END))
+            SELECT id, state FROM postbell.notifications WHERE s.scope = 'event' AND (source_id = s.key
+                OR event_id = CASE WHEN s.key ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' THEN s.key::uuid END)
             OFFSET 0) named
         WHERE state IN ('scheduled', 'retrying') AND id > page.after
     ) found ORDER BY id LIMIT %(limit)s)

@@ -1,6 +1,5 @@
 -- name: notifications
-SELECT id::text, address FROM postbell.notifications
-WHERE (recipient_id = %(id)s OR lower(address) COLLATE "C" = %(address)s AND parent_id IS NULL);
+SELECT id::text FROM postbell.find_addressed(%(id)s, %(address)s, NULL);
 
 -- name: consent
 SELECT coalesce(json_agg(c ORDER BY changed_at, recorded_at), '[]')::text FROM audit.consent c

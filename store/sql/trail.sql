@@ -34,7 +34,8 @@ SELECT id::text, date_part('epoch', received_at) FROM taken;
 -- Starting out as queued is the usual case, and needs no row of history.
 WITH new AS (
     SELECT * FROM json_to_recordset(%(notifications)s) AS (
-        id uuid, event_id uuid, occurred_at float8, rule text, recipient_id text, channel text, priority text, expires_at float8,
+        id uuid, event_id uuid, occurred_at float8, source_id text, source text, event_type text, correlation_id text,
+        traceparent text, rule text, recipient_id text, channel text, priority text, expires_at float8,
         planned_at float8, address text, template_version text, profile json, terms json, fallback_id uuid,
         members json, state text, reason text, detail text, due_at float8, stop_id bigint, digest_key text)
 ), noted AS (
@@ -49,26 +50,29 @@ WITH new AS (
     SELECT t.* FROM new, postbell.status_timers(id, 1, state, reason) t WHERE terms->'device' IS NULL
 )
 INSERT INTO postbell.notifications (
-    id, event_id, occurred_at, created_at, updated_at, expires_at, planned_at, released_at, rule, recipient_id, channel,
+    id, event_id, occurred_at, source_id, source, event_type, correlation_id, traceparent,
+    created_at, updated_at, expires_at, planned_at, released_at, rule, recipient_id, channel,
     priority, state, reason, detail, template_version, address, profile, terms, cancel_key, fallback_id, members,
     parent_id)
-SELECT id, event_id, to_timestamp(occurred_at), now(), now(), to_timestamp(expires_at), to_timestamp(planned_at),
+SELECT id, event_id, to_timestamp(occurred_at), source_id, source, event_type, correlation_id, traceparent,
+       now(), now(), to_timestamp(expires_at), to_timestamp(planned_at),
        CASE WHEN state = 'queued' THEN now() END, rule, nullif(recipient_id, ''), channel, priority, state, reason, detail,
        template_version, address, profile, terms, terms->>'cancel_key', fallback_id, members,
        (terms->'device'->>'parent_id')::uuid
 FROM new;
 
 -- name: load
--- The notifications with what an envelope needs of their events. The lateral join keeps it to index probes.
+-- Each has only a stand-in for its event, since a join would be planned over every day's partition.
 SELECT coalesce(json_agg(found), '[]')::text FROM (
-    SELECT n.state, n.reason, date_part('epoch', n.sent_at) AS sent_at, (e.event).options, json_build_object(
+    SELECT n.state, n.reason, date_part('epoch', n.sent_at) AS sent_at, json_build_object(
         'id', n.id, 'rule', n.rule, 'recipient_id', coalesce(n.recipient_id, ''), 'channel', n.channel,
         'priority', n.priority, 'expires_at', date_part('epoch', n.expires_at), 'address', n.address,
         'template_version', n.template_version, 'profile', coalesce(n.profile, '{}'),
         'planned_at', date_part('epoch', n.planned_at), 'attempt', n.attempt, 'failures', n.failures,
         'terms', coalesce(n.terms, '{}'), 'fallback_id', n.fallback_id, 'members', coalesce(n.members, '[]'),
-        'event', postbell.event_as_json(e.event)) AS notification
-    FROM postbell.notifications n, LATERAL (SELECT event FROM postbell.events event WHERE id = n.event_id LIMIT 1) e
+        'event', json_build_object('id', n.event_id, 'type', '', 'source', '', 'topic', '', 'occurred_at', 0, 'correlation_id', '')
+    ) AS notification
+    FROM postbell.notifications n
     WHERE n.id = ANY(%(ids)s::uuid[])
 ) found;
 
@@ -88,7 +92,8 @@ WHERE event_id = ANY(%(events)s::uuid[]) AND state = 'queued'
 -- name: still_queued
 SELECT id::text FROM postbell.notifications WHERE state = 'queued' AND id = ANY(%(ids)s::uuid[])
 UNION ALL
-SELECT id::text FROM postbell.notifications WHERE state = 'queued' AND parent_id = ANY(%(ids)s::uuid[]);
+SELECT id::text FROM postbell.notifications
+WHERE state = 'queued' AND parent_id = ANY(%(ids)s::uuid[]) AND id BETWEEN %(first)s::uuid AND %(last)s::uuid;
 
 -- name: progress
 SELECT coalesce(json_object_agg(id, json_build_array(

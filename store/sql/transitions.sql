@@ -74,6 +74,7 @@ SELECT parent.id::text, best.* FROM postbell.notifications parent, LATERAL (
     SELECT state, reason, detail, provider FROM postbell.notifications
     WHERE parent_id = parent.id AND id BETWEEN (left(parent.id::text, 14) || '0000-0000-000000000000')::uuid
                                            AND (left(parent.id::text, 14) || 'ffff-ffff-ffffffffffff')::uuid
+      AND id BETWEEN %(first)s::uuid AND %(last)s::uuid
       AND (terms->'device'->>'generation')::int = parent.attempt
     ORDER BY array_position(%(ranking)s::text[], state), id LIMIT 1) best
 WHERE parent.id = ANY(%(ids)s::uuid[]) AND parent.state <> best.state;
