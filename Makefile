@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := api cli config delivery operations router sandbox schema store telemetry
 
-.PHONY: install demo test lint format bench drill scale chaos lookups pins schemas clean
+.PHONY: install demo test lint format bench drill scale chaos lookups features targets pins schemas clean
 
 install: .venv/installed
 
@@ -45,6 +45,12 @@ chaos: install
 
 lookups: install
 	$(BIN)/python -m bench.lookups $(ARGS)
+
+features: install
+	$(BIN)/python -m bench.features $(ARGS)
+
+targets: install
+	$(BIN)/python -m bench.targets $(ARGS)
 
 pins:
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

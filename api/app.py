@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from ..operations.campaigns.model import NoSuchCampaign
 from ..operations.keys import Key
+from ..operations.reception import Reception
 from ..schema.errors import InvalidField, PostbellError
 from ..schema.event import Rejected
 from ..store.outage import Stopped, Unreachable
@@ -116,6 +117,7 @@ def create_app(runtime: Runtime, extra_pages: Iterable[Page] = ()) -> web.Applic
     app = web.Application(middlewares=[_answer_errors], client_max_size=MAX_BODY_BYTES)
     app.add_routes([*map(route, endpoint), *console_routes(runtime, extra_pages)])
     app[gateway.HUB], app[gateway.STREAMS] = Hub(runtime), set()
+    app[callbacks.RECEPTION] = Reception(runtime)
     app.on_response_prepare.append(_share_inbox)
     app.on_shutdown.append(_end_streams)
     return app

@@ -4,13 +4,14 @@ from aiohttp import web
 
 from ..delivery.providers import provider_classes
 from ..delivery.providers.base import Callback, Unsigned
-from ..operations import forwarding
+from ..operations.reception import Reception
 from ..operations.suppress import unsubscribe
 from .endpoint import SIGNED, Endpoints, Request
 from .pages import page
 from .problems import Problem
 
 endpoint = Endpoints()
+RECEPTION = web.AppKey("reception", Reception)
 
 
 @endpoint("POST /callbacks/{provider}", SIGNED, None, status=204)
@@ -33,7 +34,7 @@ async def take_receipts(request: Request) -> None:
         raise Problem(401, "It does not carry this provider's signature.") from None
     except ValueError:
         raise Problem(400, "It is signed, but cannot be read.") from None
-    await forwarding.take_receipts(request.runtime, name, receipts)
+    await request.http.app[RECEPTION].take(name, receipts)
 
 
 @endpoint("GET /unsubscribe/{token}", SIGNED, str, media_type="text/html")

@@ -47,6 +47,17 @@ async def sent(shop: Shop, count: int) -> None:
         await asyncio.sleep(0.25)
 
 
+async def reached(shop: Shop, count: int, *states: str) -> None:
+    query = (
+        "SELECT coalesce(sum(count), 0) AS n FROM audit.hourly_notifications WHERE delivery_state = ANY(%s)"
+    )
+    deadline = time.monotonic() + 900
+    while shop.sql(query, list(states))[0]["n"] < count:
+        if time.monotonic() > deadline:
+            raise SystemExit(f"Fewer than {count:,} became {' or '.join(states)}, so there is no result.")
+        await asyncio.sleep(0.25)
+
+
 async def start(shop: Shop, role: str, number: int = 1) -> list[subprocess.Popen]:
     project, processes = shop.runtime.project, [shop.spawn(role) for _ in range(number)]
     word, times = {
@@ -82,20 +93,13 @@ async def flow(shop: Shop, events: Iterable[dict], count: int, *, calls: int | N
     at_start = {name: cpu_seconds(one.pid for one in group) for name, group in pids.items()}
     calls = count if calls is None else calls
     await sent(shop, calls)
-
-    def finished() -> int:
-        query = (
-            "SELECT sum(count) FROM audit.hourly_notifications WHERE delivery_state IN ('sent', 'digested')"
-        )
-        return shop.sql(query)[0]["sum"] or 0
-
-    await eventually(lambda: finished() >= count, 300)
+    await reached(shop, count, "sent")
     cpu = {
         name: (cpu_seconds(one.pid for one in group) - at_start[name]) / count for name, group in pids.items()
     }
     (span,) = shop.sql(
         "SELECT max(updated_at) - min(created_at) AS span, count(*) FROM audit.notifications"
-        " WHERE created_at >= %s AND delivery_state IN ('sent', 'digested')",
+        " WHERE created_at >= %s AND delivery_state = 'sent'",
         began,
     )
     if span["count"] != count or await accepted(shop) != calls:

@@ -30,7 +30,9 @@ async def apply_receipts(runtime: Runtime, provider: str, receipts: list[Receipt
     ]
     async with runtime.database.transaction() as transaction:
         # A repeated STOP must not undo the START that followed it.
-        identities = {digest("receipt", provider, one.id): one for one in receipts}
+        identities: dict[str, Receipt] = {}
+        for one in receipts:
+            identities.setdefault(digest("receipt", provider, one.id), one)
         repeats = await inbox.enter(transaction, dict.fromkeys(identities, "-"), int(now * 1000))
         receipts = [one for identity, one in identities.items() if identity not in repeats]
         ids = {one.notification_id for one in receipts if one.notification_id}

@@ -14,7 +14,7 @@ from ..store.broker import TRANSIENT
 from ..store.outage import Unreachable, reaching
 from ..store.runtime import Runtime
 from ..telemetry import metrics
-from ..telemetry.logs import log
+from ..telemetry.logs import log_each
 from .effects import record
 from .health import report_calls
 from .job import Job
@@ -70,8 +70,7 @@ class Recorder:
     async def _write(self, batch: list[tuple[Job, Move | None]]) -> None:
         runtime = self._runtime
         moves = [move for _, move in batch if move]
-        for move in await runtime.patiently(partial(record, runtime, moves), even_if_stopping=True):
-            _log(move)
+        log_each(map(_line, await runtime.patiently(partial(record, runtime, moves), even_if_stopping=True)))
         for job, _ in batch:
             if job.is_recorded:  # a slow call comes here twice
                 continue
@@ -97,14 +96,14 @@ def _measure(batch: list[tuple[Job, Call]]) -> None:
                 histogram.observe(waited)
 
 
-def _log(move: Move) -> None:
+def _line(move: Move) -> dict[str, object]:
     notification = move.notification
-    log.info(
-        f"notification_{move.verdict.state}",
-        notification_id=notification.id,
-        correlation_id=notification.event.correlation_id,
-        traceparent=notification.event.traceparent,
-        channel=notification.channel,
-        provider=move.call and move.call.provider,
-        reason=move.verdict.reason,
-    )
+    return {
+        "event": "notification_" + move.verdict.state,
+        "notification_id": notification.id,
+        "correlation_id": notification.event.correlation_id,
+        "traceparent": notification.event.traceparent,
+        "channel": notification.channel,
+        "provider": move.call and move.call.provider,
+        "reason": move.verdict.reason,
+    }

@@ -1,5 +1,6 @@
 """Imports from a file, all of its rows or none: the mechanism, and recipients and subscribers."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -41,26 +42,37 @@ async def import_rows(
     skip_bad: bool,
 ) -> Imported:
     """Save what `read` makes of each row, in one transaction. It raises ValueError for a bad one."""
-    bad = result.skipped
-    batch: list[T] = []
-    size = 0
-    async with runtime.database.transaction() as transaction:
-        for row in rows:
+    bad, remaining = result.skipped, iter(rows)
+
+    def next_batch() -> list[T] | None:
+        batch: list[T] = []
+        size = seen = 0
+        for row in remaining:
             try:
                 if row.fault or not isinstance(row.fields, dict):
                     raise ValueError(row.fault or "should be a JSON object")
                 batch.append(read(row))
                 result.rows += 1
-                size += row.size
             except ValueError as error:
                 bad.add(row.place, summary(error) if isinstance(error, ValidationError) else str(error))
-            if len(batch) == _BATCH or size > _BATCH_SIZE:
-                # After a bad row nothing more is saved, but the server must still hear from us.
-                await save(transaction, batch if skip_bad or not bad.count else batch[:1])
-                batch, size = [], 0
+            size, seen = size + row.size, seen + 1
+            if seen == _BATCH or size > _BATCH_SIZE:
+                break
+        return batch if seen else None
+
+    async with runtime.database.transaction() as transaction:
+        batch = next_batch()
+        while batch is not None:
+            # After a bad row nothing more is saved, but the server must still hear from us.
+            saving = asyncio.ensure_future(
+                save(transaction, batch if skip_bad or not bad.count else batch[:1])
+            )
+            try:
+                batch = await asyncio.to_thread(next_batch)  # while the server works on the last
+            finally:
+                await saving
         if bad.count and not skip_bad:
             raise PostbellError(f"{bad}\nNothing was imported. Mend these rows, or pass --skip-bad-rows.")
-        await save(transaction, batch)
     return result
 
 

@@ -12,8 +12,8 @@ from ..store.region import Holder, Region
 from ..store.runtime import Runtime
 from ..telemetry import metrics
 from ..telemetry.logs import log
-from .forwarding import collect_receipts
 from .migrate import migrate
+from .reception import collect_receipts
 
 _SQL = queries("failovers")
 _OVERTAKEN = "Another promotion has overtaken this one. See: postbell region status"

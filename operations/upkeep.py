@@ -10,7 +10,7 @@ from ..store.migrations import make_partitions
 from ..store.runtime import Runtime
 from ..store.timers import NewTimer, Timer
 from ..telemetry.logs import log
-from .forwarding import collect_receipts
+from .reception import collect_receipts
 
 KIND = "upkeep"
 _PAGE = 10_000

@@ -5,7 +5,8 @@ Every step is safe to repeat, so an outage or a crash at any point is mended by 
 
 import time
 from collections import Counter
-from itertools import compress
+from itertools import compress, groupby
+from typing import Any
 
 from ..config.settings import Source
 from ..schema.event import Rejected
@@ -17,7 +18,7 @@ from ..store.dispatch import dispatch, queued_by
 from ..store.isolation import isolating
 from ..store.runtime import Runtime
 from ..telemetry import metrics
-from ..telemetry.logs import locate, log
+from ..telemetry.logs import locate, log, log_each
 from .arrival import Arrival
 from .avro import SchemaRegistry, is_framed
 from .batch import Routed, decide_batch
@@ -127,16 +128,24 @@ def _report(results: list[Routed]) -> None:
     now = time.time()
     for outcome, number in Counter(routed.row.outcome for routed in results).items():
         metrics.EVENTS.labels(outcome).inc(number)
+    for topic, of_topic in groupby(results, key=lambda routed: routed.row.topic):
+        histogram = metrics.ROUTING_SECONDS.labels(topic)
+        for routed in of_topic:
+            histogram.observe(now - routed.row.occurred_at)
+    log_each(_line(routed) for routed in results if routed.row.outcome is not EventOutcome.REJECTED)
     for routed in results:
-        row = routed.row
-        metrics.ROUTING_SECONDS.labels(row.topic).observe(now - row.occurred_at)
-        write = log.warning if row.outcome is EventOutcome.REJECTED else log.info
-        write(
-            f"event_{row.outcome}",
-            event_id=row.id,
-            correlation_id=row.correlation_id,
-            traceparent=row.traceparent,
-            type=row.type,
-            reason=row.reason,
-            notifications=len(routed.decisions),
-        )
+        if routed.row.outcome is EventOutcome.REJECTED:
+            log.warning(**_line(routed))
+
+
+def _line(routed: Routed) -> dict[str, Any]:
+    row = routed.row
+    return {
+        "event": "event_" + row.outcome,
+        "event_id": row.id,
+        "correlation_id": row.correlation_id,
+        "traceparent": row.traceparent,
+        "type": row.type,
+        "reason": row.reason,
+        "notifications": len(routed.decisions),
+    }

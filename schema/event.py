@@ -106,9 +106,26 @@ def parse_json(body: bytes) -> Any:
             raise Rejected(EventReason.INVALID_TEXT, "a string holds a lone surrogate") from None
         raise Rejected(EventReason.INVALID_JSON, f"not JSON: {error}" if body else "it is empty") from None
     # Most bodies have too few brackets to be too deep, and no NUL, so they are never walked.
-    if b"\\u0000" in body or body.count(b"{") + body.count(b"[") > MAX_DEPTH:
+    if b"\\u0000" in body:
         check_value(value)
+    elif body.count(b"{") + body.count(b"[") > MAX_DEPTH:
+        _check_depth(value)
     return value
+
+
+def _check_depth(value: object) -> None:
+    """Level by level, which for a large event is much quicker than a call for each value."""
+    level: list[Any] = [[value]]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            member
+            for one in level
+            for member in (one.values() if type(one) is dict else one)
+            if type(member) is dict or type(member) is list
+        ]
+        if not level:
+            return
+    raise _too_deep()
 
 
 def check_value(value: object, depth: int = 1) -> None:

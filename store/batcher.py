@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
+from .isolation import isolating
+from .outage import Stopped, Unreachable
+
 T = TypeVar("T")
 
 
@@ -38,3 +41,36 @@ class Batcher(Generic[T]):
                 await self._handle(batch)
             if self._rest and len(batch) < self._most:
                 await asyncio.sleep(self._rest)
+
+
+class Gathering(Generic[T]):
+    """For callers who each wait for their own item: those who come while a batch is handled share one."""
+
+    def __init__(self, handle: Callable[[list[T]], Awaitable[None]], most: int = 500) -> None:
+        self._handle = handle
+        self._most = most
+        self._waiting: list[tuple[T, asyncio.Future[Exception | None]]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    async def __call__(self, item: T) -> None:
+        done: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((item, done))
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._drain())
+        if error := await asyncio.shield(done):
+            raise error
+
+    async def _drain(self) -> None:
+        async def blame(entry: tuple[T, asyncio.Future[Exception | None]], error: Exception) -> None:
+            entry[1].set_result(error)
+
+        while batch := self._waiting[: self._most]:
+            del self._waiting[: self._most]
+            outage = None
+            try:
+                await isolating(batch, lambda some: self._handle([item for item, _ in some]), blame)
+            except (Stopped, Unreachable) as error:
+                outage = error
+            for _, done in batch:
+                if not done.done():
+                    done.set_result(outage)

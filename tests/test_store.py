@@ -14,6 +14,7 @@ from postbell.config.units import DAY
 from postbell.schema.notification import GO, Call, Move, Verdict
 from postbell.schema.states import EventReason, Outcome, Reason, State
 from postbell.store import inbox, timers
+from postbell.store.batcher import Gathering
 from postbell.store.migrations import apply_migrations, make_partitions
 from postbell.store.timers import NewTimer
 from postbell.store.transitions import transition
@@ -118,3 +119,17 @@ async def test_a_token_outlives_the_table_that_follows_its_own_and_then_goes(sho
 
     await eventually(is_gone)
     assert time.monotonic() - written_at >= 1
+
+
+async def test_callers_share_a_batch_and_only_the_culprit_gets_its_error():
+    batches = []
+
+    async def handle(items):
+        if "bad" in items:
+            raise ValueError
+        batches.append(items)
+
+    gathering = Gathering(handle)
+    assert await asyncio.gather(*map(gathering, "abc")) == [None] * 3
+    results = await asyncio.gather(*map(gathering, ("d", "bad")), return_exceptions=True)
+    assert (batches, list(map(type, results))) == ([["a", "b", "c"], ["d"]], [type(None), ValueError])

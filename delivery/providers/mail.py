@@ -40,7 +40,7 @@ class Attachment(NamedTuple):
         return "inline" if self.content_id else "attachment"
 
 
-class Mail(NamedTuple):
+class Mail(Struct, gc=False):
     sender: NamedAddress
     to: NamedAddress
     reply_to: NamedAddress | None
@@ -81,7 +81,7 @@ def compose(message: Message, settings: MailSettings) -> Mail:
 
 
 def _one_line(text: str) -> str:
-    return _BREAKS.sub(" ", text).strip()
+    return (text if text.isprintable() else _BREAKS.sub(" ", text)).strip()
 
 
 @lru_cache(maxsize=64)  # the sender is always the same

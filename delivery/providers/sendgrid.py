@@ -20,7 +20,7 @@ from pydantic import AfterValidator, HttpUrl
 from python_http_client.exceptions import err_dict
 from yarl import URL
 
-from ...config.settings import Credential, NamedAddress
+from ...config.settings import Credential
 from ...schema.receipt import Effect, Receipt, Status
 from ...store.keyring import Keyring
 from .base import Callback, CallFailed, Message, Unsigned
@@ -46,6 +46,7 @@ _DROPS: dict[str, tuple[Status, Effect | None]] = {
     "spam reporting address": (Status.UNDELIVERED, Effect.SPAM),
     "unsubscribed address": (Status.UNDELIVERED, Effect.UNSUBSCRIBE),
 }
+_NOT_IN_A_NAME = re.compile(r"[,;][,; ]*")  # SendGrid refuses a recipient's name that holds either
 
 
 def _public_key(text: str) -> ec.EllipticCurvePublicKey:
@@ -79,19 +80,17 @@ class SendGrid(HttpProvider[SendGridSettings]):
 
     async def send(self, message: Message) -> str | None:
         notification, mail = message.notification, compose(message, self.settings)
-        # SendGrid refuses a recipient's name that holds either.
-        to = mail.to._replace(name=re.sub(r"[,;][,; ]*", " ", mail.to.name).strip())
-        request = {
-            "personalizations": [{"to": [_address(to)]}],
-            "from": _address(mail.sender),
-            "reply_to": mail.reply_to and _address(mail.reply_to),
-            "subject": mail.subject,
-            "content": [{"type": f"text/{kind}", "value": text} for kind, text in mail.bodies.items()],
-            "attachments": [_attachment(each) for each in mail.attachments],
-            "headers": mail.headers,
-            "custom_args": {"postbell_id": notification.id, "postbell_attempt": str(notification.attempt)},
-        }
-        reply = await self.post(self._url, self._headers, msgspec.json.encode(_given(request)))
+        request = _Request(
+            [{"to": [_Address(mail.to.email, _NOT_IN_A_NAME.sub(" ", mail.to.name).strip())]}],
+            _Address(mail.sender.email, mail.sender.name),
+            mail.subject,
+            [{"type": "text/" + kind, "value": text} for kind, text in mail.bodies.items()],
+            {"postbell_id": notification.id, "postbell_attempt": str(notification.attempt)},
+            _Address(mail.reply_to.email, mail.reply_to.name) if mail.reply_to else None,
+            list(map(_attachment, mail.attachments)),
+            mail.headers,
+        )
+        reply = await self.post(self._url, self._headers, msgspec.json.encode(request))
         if not reply.ok:
             raise _failure(reply)
         return reply.headers.get("X-Message-Id")
@@ -118,17 +117,26 @@ class SendGrid(HttpProvider[SendGridSettings]):
         return receipts
 
 
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if value}
+class _Address(msgspec.Struct, omit_defaults=True, gc=False):
+    email: str
+    name: str = ""
 
 
-def _address(address: NamedAddress) -> dict[str, Any]:
-    return _given(address._asdict())
+class _Request(msgspec.Struct, omit_defaults=True, rename={"sender": "from"}):
+    personalizations: list[dict[str, list[_Address]]]
+    sender: _Address
+    subject: str
+    content: list[dict[str, str]]
+    custom_args: dict[str, str]
+    reply_to: _Address | None = None
+    attachments: list[dict[str, Any]] = []
+    headers: dict[str, str] = {}
 
 
 def _attachment(attachment: Attachment) -> dict[str, Any]:
     content = b64encode(attachment.content).decode()
-    return _given(attachment._asdict() | {"content": content, "disposition": attachment.disposition})
+    fields = attachment._asdict() | {"content": content, "disposition": attachment.disposition}
+    return {key: value for key, value in fields.items() if value}
 
 
 def _failure(reply: Reply) -> CallFailed:
