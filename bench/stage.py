@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import uvloop
 
-from postbell.cli.serve import raise_file_limit, relax_garbage_collector
+from postbell.cli.process import raise_file_limit, relax_garbage_collector
 from postbell.sandbox.sandbox import Sandbox
 from postbell.telemetry.logs import configure_logs
 

@@ -20,6 +20,7 @@ from . import (
     trail,
     users,
 )
+from .process import relax_garbage_collector
 
 app = typer.Typer(
     help="Turns business events on Kafka into messages, and can say of each what happened and why.",
@@ -48,6 +49,7 @@ app.add_typer(sandbox.app, name="sandbox")
 
 
 def main() -> None:
+    relax_garbage_collector()
     try:
         app()
     except Exception as error:

@@ -2,10 +2,9 @@
 
 import asyncio
 import gc
-import resource
 import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from ..store.outage import until_stopped
 from ..store.runtime import Runtime
 from ..telemetry.health import serving
 from ..telemetry.logs import log
+from .process import raise_file_limit
 from .session import run
 
 _GRACE = 15.0  # beyond the longest provider timeout
@@ -52,24 +52,9 @@ def serve(config: Path, roles: Roles) -> None:
     run(config, lambda runtime: _until_signal(runtime, roles), needs_tables=False, patience=None)
 
 
-def relax_garbage_collector() -> None:
-    """Batches make many objects that die young and hold no cycles, so collecting often only costs time."""
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
-
-
-def raise_file_limit() -> None:
-    """Every call and every live client is a socket, and the usual limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, 100_000 if hard < 0 else min(hard, 100_000)), hard)
-        )
-
-
 async def _until_signal(runtime: Runtime, roles: Roles) -> None:
     loop = asyncio.get_running_loop()
-    relax_garbage_collector()
+    gc.freeze()  # what is loaded by now stays
     raise_file_limit()
     try:
         async with asyncio.timeout(None) as deadline:

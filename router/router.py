@@ -5,7 +5,7 @@ Every step is safe to repeat, so an outage or a crash at any point is mended by 
 
 import time
 from collections import Counter
-from itertools import compress, groupby
+from itertools import accumulate, compress, groupby
 from typing import Any
 
 from ..config.settings import Source
@@ -23,6 +23,8 @@ from .arrival import Arrival
 from .avro import SchemaRegistry, is_framed
 from .batch import Routed, decide_batch
 from .decode import Record
+
+_BATCH_BYTES = 1024 * 1024  # decoded, JSON takes about ten times its size
 
 
 class Router:
@@ -43,7 +45,9 @@ class Router:
                 [Arrival.rejected(record, Rejected(EventReason.INTERNAL_ERROR, locate(error)))]
             )
 
-        await isolating(records, route_all, reject)
+        sizes = accumulate(len(record.value) for record in records)
+        for _, batch in groupby(zip(records, sizes, strict=True), key=lambda pair: pair[1] // _BATCH_BYTES):
+            await isolating([record for record, _ in batch], route_all, reject)
 
     async def read(self, records: list[Record], source: Source) -> list[Arrival]:
         arrivals = []

@@ -170,5 +170,7 @@ async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
     # The timeout frees the locks of a process that froze or was cut off in mid-transaction.
     await connection.execute(
         "SET jit = off; SET max_parallel_workers_per_gather = 0;"
-        "SET timezone = 'UTC'; SET idle_in_transaction_session_timeout = '60s'"
+        "SET timezone = 'UTC'; SET idle_in_transaction_session_timeout = '60s';"
+        "SELECT set_config(name, 'lz4', false) FROM pg_settings"
+        " WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
     )

@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from aioapns.connection import APNsBaseConnectionPool, APNsTLSClientProtocol
 from h2 import events
@@ -43,6 +44,8 @@ class Connection(APNsTLSClientProtocol):
     def __init__(self, on_change: Callable[[], None]) -> None:
         super().__init__(apns_topic="")
         self.conn.config.header_encoding = "latin-1"
+        # Huffman coding is optional, and in Python it takes a third of a push's time.
+        self.conn.encoder.encode = partial(self.conn.encoder.encode, huffman=False)  # type: ignore[method-assign]
         self.greeted = asyncio.Event()  # until the server's settings come, its stream limit is not known
         self.retired = False
         self.closed = False

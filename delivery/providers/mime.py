@@ -5,9 +5,11 @@ and decode an encoded word in a subject or a name, with any line break that it h
 """
 
 from email.header import Header
+from email.headerregistry import HeaderRegistry
 from email.message import MIMEPart
 from email.policy import SMTP
 from email.utils import formatdate, quote
+from functools import lru_cache
 
 from yarl import URL
 
@@ -15,7 +17,15 @@ from ...config.settings import NamedAddress
 from .base import Unsendable
 from .mail import Mail
 
-_POLICY = SMTP.clone(cte_type="7bit")  # needs no extension of the server
+
+class _Headers(HeaderRegistry):
+    """Parsing the same few headers of the parts would be most of an email's cost."""
+
+    __getitem__ = lru_cache(64)(HeaderRegistry.__getitem__)
+    __call__ = lru_cache(256)(HeaderRegistry.__call__)
+
+
+_POLICY = SMTP.clone(cte_type="7bit", header_factory=_Headers())  # 7bit needs no extension of the server
 _MAX_PLAIN = 900  # a line may have 998 bytes
 
 
