@@ -11,8 +11,9 @@ from ..config.project import Project
 from ..operations.preferences import Preferences, change_preferences
 from ..operations.suppress import listed_addresses
 from ..schema.errors import InvalidField
-from ..store.recipients import load_preferences, load_recipient
-from ..store.suppressions import LINK_LIFE
+from ..schema.preferences import About, Preference, choice_for
+from ..store.address_key import LINK_LIFE
+from ..store.recipients import Choice, load_preferences, load_recipient, save_choices
 from .endpoint import SIGNED, Endpoints, Request, validated
 from .pages import page, read_form
 from .problems import Problem
@@ -58,7 +59,7 @@ async def save_preference_page(request: Request) -> web.Response:
         return _expired()
     runtime, form = request.runtime, await read_form(request.http)
     changes: dict[str, Any] = {}
-    for switch in _switches(runtime.project, {}):
+    for switch in _switches(runtime.project, []):
         field = f"{switch.group}.{switch.name}"
         if f"was.{field}" in form and (field in form) != (form[f"was.{field}"] == "on"):
             changes.setdefault(switch.group, {})[switch.name] = {"enabled": field in form}
@@ -70,9 +71,7 @@ async def save_preference_page(request: Request) -> web.Response:
         if f"was.{name}" in form and value != form[f"was.{name}"]:
             changes[name] = value or None
     try:
-        await change_preferences(
-            runtime, recipient_id, validated(Preferences, changes), "page", replace=False
-        )
+        wanted = validated(Preferences, changes)
     except Problem:
         return await _page(
             request,
@@ -80,6 +79,11 @@ async def save_preference_page(request: Request) -> web.Response:
             422,
             refusal="Nothing was saved. Give two different times for the quiet hours, or none.",
         )
+    await save_choices(
+        runtime.database,
+        _overruling(runtime.project, await load_preferences(runtime.database, recipient_id), changes),
+    )
+    await change_preferences(runtime, recipient_id, wanted, "page", replace=False)
     return await _page(request, recipient_id, notice="Your choices are saved.")
 
 
@@ -94,21 +98,50 @@ def _expired() -> web.Response:
     return page("notice", 410, title="This link has expired", text="Use the link in a more recent message.")
 
 
-def _switches(project: Project, chosen: dict[tuple[str, str, str], object]) -> list[Switch]:
-    """`chosen` is by setting, channel and category."""
+def _switches(project: Project, stored: list[Preference]) -> list[Switch]:
+    def is_on(about: About, default: bool) -> bool:
+        return bool(choice.value) if (choice := choice_for(about, "enabled", stored)) else default
+
     rules = [rule for rule in project.rules.values() if not rule.mandatory]
     switches = []
     for name in project.settings.channels:
         using = [rule for rule in rules if name in rule.all_channels]
         if using and (project.addresses[name] or project.is_in_app(name)):
-            default = chosen.get(("enabled", "", ""), not all(name in rule.off_by_default for rule in using))
-            is_on = bool(chosen.get(("enabled", name, ""), default))
-            switches.append(Switch("channels", name, _LABELS.get(name, _label(name)), is_on))
+            default = not all(name in rule.off_by_default for rule in using)
+            switches.append(
+                Switch(
+                    "channels", name, _LABELS.get(name, _label(name)), is_on(About(name, None, ""), default)
+                )
+            )
     for name in dict.fromkeys(rule.category for rule in rules if rule.category):
         category = project.settings.categories.get(name)
-        is_on = bool(chosen.get(("enabled", "", name), not (category and category.opt_in)))
-        switches.append(Switch("categories", name, _label(name), is_on))
+        needs_a_yes = (
+            category
+            and category.opt_in
+            and not any(one.category == name and one.value is True for one in stored)
+        )
+        switches.append(
+            Switch("categories", name, _label(name), not needs_a_yes and is_on(About("", name, ""), True))
+        )
     return switches
+
+
+def _overruling(project: Project, stored: list[Preference], changes: dict[str, Any]) -> list[Choice]:
+    """Takes back each finer yes that would win over a switch that is turned off."""
+    channels, categories = (
+        {name for name, change in changes.get(group, {}).items() if not change["enabled"]}
+        for group in ("channels", "categories")
+    )
+    return [
+        Choice(one.recipient_id, "enabled", None, one.channel, one.category, one.type, origin="page")
+        for one in stored
+        if one.value is True
+        and (
+            (one.channel in channels and (one.category or one.type))
+            or (one.category in categories and one.channel)
+            or (one.type and any(rule.category in categories for rule in project.rules_for(one.type)))
+        )
+    ]
 
 
 def _label(name: str) -> str:
@@ -118,17 +151,15 @@ def _label(name: str) -> str:
 async def _page(request: Request, recipient_id: str, status: int = 200, **said: str) -> web.Response:
     runtime = request.runtime
     stored = await load_preferences(runtime.database, recipient_id)
-    chosen: dict[tuple[str, str, str], object] = {
-        (one.setting, one.channel, one.category): one.value for one in stored if not one.type
-    }
+    general = {one.setting: one.value for one in stored if not any(one.specificity())}
     profile = await load_recipient(runtime.database, recipient_id) or {}
     listed = await listed_addresses(runtime, [profile.get("email"), profile.get("phone")])
     return page(
         "preferences",
         status,
-        switches=_switches(runtime.project, chosen),
-        frequency=chosen.get(("frequency", "", ""), "immediate"),
-        quiet_hours=chosen.get(("quiet_hours", "", ""), ""),
+        switches=_switches(runtime.project, stored),
+        frequency=general.get("frequency", "immediate"),
+        quiet_hours=general.get("quiet_hours", ""),
         zone=profile.get("timezone") or runtime.project.settings.default_timezone,
         listed={row["kind"] for row in listed},
         **said,

@@ -75,7 +75,9 @@ def _message_row(message: dict[str, Any]) -> dict[str, object]:
         "at": datetime.fromisoformat(message["sent_at"] or message["created_at"]),
         "event": message["event_type"],
         **{name: message[name] for name in ("channel", "address", "delivery_state", "reason")},
-        "consent then": "; ".join([stood, *message["suppressed_as"], *["mandatory"] * message["mandatory"]]),
+        "consent then": "; ".join(
+            [stood, *(message["suppressed_as"] or ()), *["mandatory"] * message["mandatory"]]
+        ),
     }
 
 

@@ -96,9 +96,6 @@ class Backlog:
         del self.in_flight[job.owner]
         self._changed.set()
 
-    def oldest_call_age(self) -> float:
-        return next((time.monotonic() - began for _, began in self.in_flight.values()), 0.0)
-
     def is_over_quota(self, line: Line) -> bool:
         return time.monotonic() < line.blocked_until + _REFUSAL_COUNTS_FOR
 

@@ -10,11 +10,11 @@ from ..config.message import MessageTemplate
 from ..schema.ids import time_of
 from ..schema.notification import Notification, Verdict
 from ..schema.states import Reason, State
+from ..store.address_key import LINK_LIFE
 from ..store.keyring import Unsealable
 from ..store.runtime import Runtime
 from ..store.secrets import full_data
 from ..store.standing import Standing
-from ..store.suppressions import LINK_LIFE
 from ..store.trail import load_templates
 from ..telemetry.logs import locate
 from .providers.base import Message

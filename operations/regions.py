@@ -62,6 +62,8 @@ async def promote(runtime: Runtime, actor: str, report: Callable[[str], None]) -
         report(f"The trail is whole up to {replicated_until:%Y-%m-%d %H:%M:%S} UTC.")
     while await patiently(partial(collect_receipts, runtime)):  # what they confirm is not sent again
         pass
+    # Its queues may hold messages from an earlier turn, which another region has sent since.
+    await patiently(runtime.ledger.start_over)
     if not await patiently(partial(region.activate, holder.epoch)):
         raise PostbellError(_OVERTAKEN)
     report(f"{region.name} is active.")

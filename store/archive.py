@@ -12,9 +12,9 @@ from typing import Any, Literal
 import msgspec
 
 from ..schema.errors import PostbellError
+from .address_key import AddressKey
 from .database import Sql, queries
 from .runtime import Runtime
-from .suppressions import AddressKey
 
 _SQL = queries("archive")
 FORMAT = 1

@@ -80,6 +80,10 @@ class Ledger:
         if outcomes := {_key(sent): _CODES[call.outcome] for sent, call in calls}:
             await self._run(retire=outcomes)
 
+    async def start_over(self) -> None:
+        """Make every envelope that exists a suspect. The epoch is backdated, since no claim is live."""
+        await self._run(start_over=LIFETIME)
+
     async def adopt(self, envelope_id: str, *, is_first_delivery: bool) -> str | None:
         """For an envelope from an earlier epoch: this epoch, if no worker had it before this began."""
         self.epoch, is_adopted = await self._redis.run(

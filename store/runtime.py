@@ -8,6 +8,7 @@ from ..config.environment import Environment
 from ..config.project import Project
 from ..config.units import DAY
 from ..telemetry.health import Health
+from .address_key import AddressKey, load_address_key
 from .breakers import Breakers
 from .broker import Broker
 from .database import Database
@@ -18,7 +19,6 @@ from .migrations import make_partitions
 from .outage import Patience
 from .redis import Redis
 from .region import Region
-from .suppressions import AddressKey, load_address_key
 from .trail import save_sinks, save_templates
 
 

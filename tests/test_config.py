@@ -6,6 +6,7 @@ import pytest
 
 from postbell.cli.session import load
 from postbell.config.document import ConfigError
+from postbell.config.environment import read_environment
 from postbell.config.expressions import Expression
 from postbell.config.jinja import EvaluationError, MissingVariable
 from postbell.config.message import MessageTemplate, TemplateSource
@@ -226,3 +227,13 @@ def test_the_sandbox_refuses_without_quoting_data(source):
 )
 def test_expressions_treat_a_missing_value_as_null(source, expected):
     assert Expression("when", source, ("data",))({"data": {"items": [{"id": 1}]}}) == expected
+
+
+@pytest.mark.parametrize("password", ["pa@ss-word", "pa/ss-word", "pa?ss-word", "pa#ss-word"])
+@pytest.mark.parametrize("server", ["DATABASE:postgresql", "REDIS:redis", "AMQP:amqp"])
+def test_a_password_that_would_be_read_as_the_host_is_refused_unquoted(monkeypatch, server, password):
+    name, scheme = server.split(":")
+    monkeypatch.setenv(f"POSTBELL_{name}_URL", f"{scheme}://me:{password}@localhost/0")
+    with pytest.raises(ConfigError, match=f"POSTBELL_{name}_URL: .*percent-encoded") as caught:
+        read_environment()
+    assert "ss-word" not in str(caught.value)

@@ -158,3 +158,16 @@ async def test_a_message_that_is_still_queued_when_quiet_hours_begin_is_held(sho
         await shop.start(Roles(worker=True))
         await shop.waiting("quiet_hours", 1)
     assert await shop.simulator.calls() == []
+
+
+async def test_a_no_on_the_preference_page_is_not_overruled_by_a_finer_yes(shop):
+    shop.add_rule("tips", "tip", category="tips")
+    api = await shop.serve_api()
+    await shop.start()
+    yes = {"channels": {"email": {"enabled": True}}}
+    for user, switch in (("1001", "channels.email"), ("1002", "categories.tips")):
+        await shop.choose(user, categories={"tips": yes}, types={"tip": yes})
+        token = (await shop.runtime.address_key()).preferences_token(user, 2**35)
+        assert (await api.session.post(f"/preferences/{token}", data={f"was.{switch}": "on"})).status == 200
+    await shop.emit(note("a", "1001", "tip"), note("b", "1002", "tip"))
+    assert {fate[2:] for fate in await shop.settled(2)} == {("suppressed", "opted_out")}

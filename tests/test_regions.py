@@ -97,3 +97,20 @@ async def test_a_worker_that_cannot_reach_the_witness_sends_nothing(east):
 
 async def test_a_role_does_not_start_without_knowing_its_region(east):
     assert "set POSTBELL_REGION" in await east.cli("worker", fails=True, POSTBELL_REGION="")
+
+
+async def test_a_region_that_takes_over_again_does_not_send_its_old_queues(east):
+    await east.queue_without_workers(shipped("e1"))
+    # As after a turn of west, which sent it, and whose trail east has since been made a replica of.
+    east.sql("UPDATE postbell.notifications SET state = 'sent', attempt = 2 WHERE state = 'queued'")
+    east.sql("INSERT INTO postbell.failovers VALUES (2, 'west', now(), now(), now(), 'test')")
+    await east.runtime.region.witness.rows(
+        "UPDATE postbell_witness.leases SET region = 'west', epoch = 2, active_epoch = 2"
+        " WHERE namespace = %(name)s",
+        name=east.namespace,
+    )
+    await east.cli("region", "promote", "--yes")
+    await east.start()
+    await east.emit(shipped("e2"))
+    await east.settled(2)
+    assert [call["subject"] for call in await east.simulator.calls()] == ["Order e2 has shipped"]

@@ -235,3 +235,31 @@ async def test_an_erasure_stops_their_queued_messages_and_waits_for_other_people
     assert "Nothing is stored" in await shop.cli(
         "recipients", "erase", "nobody@example.com", "--yes", fails=True
     )
+
+
+async def test_erasing_someone_given_inline_spares_the_events_user_and_leaves_no_trace(shop):
+    shop.add_rule("invite", "invite")
+    shop.add_rule("copy", "invite", to="'1002'")
+    await shop.open()
+    invitation = note("invite", kind="invite") | {
+        "recipient": {"name": "Guest", "email": "guest@example.com"}
+    }
+    await shop.queue_without_workers(shipped("own"), invitation)
+    await shop.cli("recipients", "erase", "guest@example.com", "--yes")
+
+    await shop.start()
+    await shop.settled(2)
+    assert {call["to"] for call in await shop.simulator.calls()} == {"ada@example.com", "joerg@example.com"}
+    await eventually(lambda: shop.fire_timers("erase") or "guest@example.com" not in everything_stored(shop))
+
+
+async def test_an_erasure_is_refused_if_it_would_touch_what_someone_elses_hold_covers(shop):
+    shop.add_rule("tell", "mention", to="data.whom")
+    await shop.open()
+    await long_ago(shop, shipped("to-his-old-address", "1002"))
+    await run_a_pass(shop)
+    await long_ago(shop, note("hers", "1001", "mention", whom="1002"))
+    shop.sql("UPDATE postbell.recipients SET email = 'moved@example.com' WHERE id = '1002'")
+    await shop.cli("audit", "hold", "--recipient", "1002", "--note", "case 9")
+    for wanted in ("1001", "joerg@example.com"):
+        assert "Legal hold 1" in await shop.cli("recipients", "erase", wanted, "--yes", fails=True)

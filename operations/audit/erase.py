@@ -2,12 +2,13 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
 from ...config.units import HOUR, MINUTE
 from ...schema.errors import PostbellError
-from ...schema.notification import Move, Verdict
+from ...schema.notification import Move, Notification, Verdict
 from ...schema.states import UNFINISHED, Reason, State
 from ...store import actions, stops, suppressions, timers, trail
 from ...store.archive import Archive
@@ -18,7 +19,7 @@ from ...store.stops import Stop
 from ...store.suppressions import Change
 from ...store.timers import NewTimer, Timer
 from ...store.transitions import transition
-from .erase_archive import erase_in_archive
+from .erase_archive import erase_in_archive, told_in_archive
 from .erasure import Erasure
 from .retention import SQL as RETENTION
 from .subject import find_subject
@@ -76,8 +77,6 @@ async def erase(runtime: Runtime, wanted: str, actor: str) -> Erased:
         )
         await _look_again(runtime, sql, erasure, _STRAGGLERS)  # which also finishes an interrupted run
     erased.archived = await erase_in_archive(runtime.database, archive, erasure)
-    if erasure.archived_events:  # some of those events may still be online
-        await _look_again(runtime, runtime.database, erasure, _STRAGGLERS)
     return erased
 
 
@@ -104,14 +103,17 @@ class _Held(PostbellError):
 async def _erase_online(sql: Sql, archive: Archive, erasure: Erasure) -> Erased:
     whose = {"id": erasure.recipient_id, "as_of": erasure.as_of}
     rows = await sql.rows(_SQL["own"], **whose, addresses=erasure.addresses, by_address=erasure.by_address)
-    own, told = [row[0] for row in rows], [*erasure.archived_events, *(row[1:] for row in rows)]
-    events = {
-        row[0]
-        for row in await sql.rows(_SQL["events"], **whose, told=told, told_by=uuids(one for one, _ in told))
-    }
-    parts = await archive.find(sql, subjects=erasure.keys())
+    own = [row[0] for row in rows]
+    erasure.told |= {row[1:] for row in rows} | await told_in_archive(sql, archive, erasure)
+    told = {"told": sorted(erasure.told), "told_by": uuids(event for event, _ in erasure.told)}
+    events = {row[0] for row in await sql.rows(_SQL["events"], **whose, **told)}
+    of_events = partial(sql.rows, _SQL["of_events"], events=uuids(events))
     if hold := await sql.value(
-        _SQL["held"], id=erasure.recipient_id, own=uuids(own), events=uuids(events), parts=parts
+        _SQL["held"],
+        recipients=[erasure.recipient_id, *(recipient for _, recipient in erasure.told)],
+        notifications=uuids({*own, *(key for key, _, _ in await of_events() if key)}),
+        events=uuids(events),
+        parts=await archive.find(sql, subjects=erasure.keys()),
     ):
         raise _Held(
             f"Legal hold {hold} covers this person's data, so nothing was erased. See: postbell audit holds"
@@ -123,15 +125,27 @@ async def _erase_online(sql: Sql, archive: Archive, erasure: Erasure) -> Erased:
     await transition(
         sql, [Move(one, Verdict(State.CANCELLED, Reason.CANCELLED, "by an erasure")) for one in unfinished]
     )
-    # Workers that hold their envelopes go by stops, not by the trail.
-    ids = sorted({one.recipient_id for one in unfinished})
-    await stops.add(sql, [Stop("cancel", "recipient", one, until=erasure.as_of) for one in ids], "erasure")
+    await stops.add(sql, list({_stop(one, erasure) for one in unfinished}), "erasure")
 
-    copies = await sql.rows(_SQL["of_events"], events=uuids(events))
+    copies = await of_events()
     needed = {event for _, event, is_unfinished in copies if is_unfinished}
     touched = {*own, *(key for key, event, _ in copies if event not in needed)}
     await sql.rows(_SQL["blank"], own=uuids(own), touched=uuids(touched), events=uuids(events - needed))
     return Erased(notifications=len(own), events=len(events - needed), waiting=len(needed))
+
+
+def _stop(notification: Notification, erasure: Erasure) -> Stop:
+    """Workers that hold its envelope go by stops. One given inline may be under somebody else's id."""
+    if notification.recipient_id == erasure.recipient_id:
+        return Stop("cancel", "recipient", erasure.recipient_id, until=erasure.as_of)
+    at = notification.event.occurred_at
+    narrow = {
+        "rule": notification.rule,
+        "channel": notification.channel,
+        "since": at - 1e-4,
+        "until": at + 1e-4,
+    }
+    return Stop("cancel", "recipient", notification.recipient_id, **narrow)  # type: ignore[arg-type]
 
 
 async def _look_again(runtime: Runtime, sql: Sql, erasure: Erasure, delay: float) -> None:

@@ -3,17 +3,24 @@
 from collections.abc import Callable
 
 from ...store.archive import Archive, Kind, Part
-from ...store.database import Database
+from ...store.database import Database, Sql
 from .erasure import Erasure
 
 
+async def told_in_archive(sql: Sql, archive: Archive, erasure: Erasure) -> set[tuple[str, str]]:
+    told = set()
+    for part_id in await archive.find(sql, "notifications", erasure.keys()):
+        rows = (await archive.read(sql, part_id)).stored["notifications"]
+        told |= {(row["event_id"], row["recipient_id"]) for row in rows if erasure.covers(row)}
+    return told
+
+
 async def erase_in_archive(database: Database, archive: Archive, erasure: Erasure) -> int:
-    """Returns the rows that it changed, and notes their events in the erasure. Safe to repeat."""
-    told = set(erasure.archived_events)
+    """Returns the rows that it changed. Safe to repeat."""
+    told = erasure.told
 
     def blank_notifications(part: Part) -> int:
         own = [row for row in part.stored["notifications"] if erasure.covers(row)]
-        told.update((row["event_id"], row["recipient_id"]) for row in own)
         changed = {row["id"] for row in own if row["profile"] is not None}
         for row in own:
             row.update(address=None, profile=None, cancel_key=None, is_erased=True)
@@ -50,5 +57,4 @@ async def erase_in_archive(database: Database, archive: Archive, erasure: Erasur
         return total
 
     changed = await rewrite("notifications", erasure.keys(), blank_notifications)
-    erasure.archived_events = sorted(told)
     return changed + await rewrite("events", [erasure.recipient_id, *(one for _, one in told)], blank_events)

@@ -10,7 +10,8 @@ class Erasure(Struct):
     addresses: list[str]  # in lower case
     by_address: bool  # then it also covers what went to the address under another recipient's id
     as_of: float  # events that are created later are new data
-    archived_events: list[tuple[str, str]] = []  # (event, recipient) of their archived notifications
+    # (event, recipient) of their notifications. Once those have lost the address, nothing else leads there.
+    told: set[tuple[str, str]] = set()
 
     def keys(self) -> list[str]:
         return [self.recipient_id, *self.addresses]

@@ -12,7 +12,7 @@ import msgspec
 from ...config.document import suggest
 from ...schema.errors import InvalidField
 from ...store.archive import Archive, Row
-from ...store.database import Transaction
+from ...store.database import Database, Transaction
 from ...store.runtime import Runtime
 from .views import ARCHIVED_IN, TIME_COLUMNS
 
@@ -34,7 +34,7 @@ async def export(
         columns = await snapshot.columns(f"audit.{view}")
         if form == "csv":
             yield as_csv([columns])
-        async for rows in _archived(snapshot, archive, view, since, until):
+        async for rows in _archived(snapshot, runtime.database, archive, view, since, until):
             yield _encoded([{name: row.get(name) for name in columns} for row in rows], form)
         # Both names come from TIME_COLUMNS.
         await snapshot.rows(
@@ -49,12 +49,19 @@ async def export(
 
 
 async def _archived(
-    sql: Transaction, archive: Archive, view: str, since: datetime | None, until: datetime | None
+    sql: Transaction,
+    database: Database,
+    archive: Archive,
+    view: str,
+    since: datetime | None,
+    until: datetime | None,
 ) -> AsyncIterator[list[Row]]:
     for part_id in (
         await archive.find(sql, ARCHIVED_IN[view], since=since, until=until) if view in ARCHIVED_IN else ()
     ):
-        rows = (await archive.read(sql, part_id)).views[view]
+        rows = (await archive.read(database, part_id)).views[
+            view
+        ]  # as it is now: an erasure replaces its file
         yield [row for row in rows if is_within(row[TIME_COLUMNS[view]], since, until)]
 
 

@@ -4,8 +4,10 @@ from datetime import datetime
 from typing import Any
 
 from ...schema.errors import InvalidField
-from ...store.database import Database, Sql
-from .retention import SQL
+from ...store.database import Database, Sql, queries
+from .retention import SQL as RETENTION
+
+_SQL = queries("holds")
 
 
 async def place_hold(
@@ -21,17 +23,17 @@ async def place_hold(
     if since and until and since > until:
         raise InvalidField("--from", "is after --to")
     async with database.transaction() as transaction:
-        await transaction.rows(SQL["take_turn"])
+        await transaction.rows(RETENTION["take_turn"])
         hold_id: int = await transaction.value(
-            SQL["add_hold"], recipient_id=recipient_id, since=since, until=until, note=note, actor=actor
+            _SQL["add_hold"], recipient_id=recipient_id, since=since, until=until, note=note, actor=actor
         )
     return hold_id
 
 
 async def release_hold(sql: Sql, hold_id: int, actor: str) -> None:
-    if not await sql.rows(SQL["release_hold"], id=hold_id, actor=actor):
+    if not await sql.rows(_SQL["release_hold"], id=hold_id, actor=actor):
         raise InvalidField("hold", f"there is no hold {hold_id} in force")
 
 
 async def holds_in_force(sql: Sql) -> list[dict[str, Any]]:
-    return await sql.dicts(SQL["holds"])
+    return await sql.dicts(_SQL["holds"])

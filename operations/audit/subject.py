@@ -65,7 +65,7 @@ async def report_on(runtime: Runtime, wanted: str, since: datetime | None, until
         ]
         messages: list[Row] = [one | {"archived": False} for one in _messages(subject, *sources[0])]
         for part_id in await archive.find(sql, "notifications", subject.keys(), since, until):
-            part = await archive.read(sql, part_id)
+            part = await archive.read(runtime.database, part_id)
             messages += [one | {"archived": True} for one in _messages(subject, part.views, part.stored)]
         # One that was made before the period and sent within it belongs to it.
         messages = [
@@ -91,7 +91,7 @@ async def report_on(runtime: Runtime, wanted: str, since: datetime | None, until
             message.pop("to"),
         )
         message["consent"] = _consent_at(moment, message, consent)
-        message["suppressed_as"] = _listed_at(moment, address and key.hash(address), listed)
+        message["suppressed_as"] = _listed_at(moment, key.hash(address), listed) if address else None
     return Report(
         recipient_id=subject.recipient_id,
         messages=sorted(
@@ -145,7 +145,7 @@ def _consent_at(moment: datetime, message: Row, changes: list[Row]) -> Row | Non
     }
 
 
-def _listed_at(moment: datetime, address_hash: str | None, changes: list[Row]) -> list[str]:
+def _listed_at(moment: datetime, address_hash: str, changes: list[Row]) -> list[str]:
     active = {
         one["kind"]: one["active"]
         for one in changes

@@ -8,8 +8,8 @@ local info = redis.call('INFO', 'server', 'replication')
 local server = info:match('run_id:(%x+)') .. info:match('master_replid:(%x+)')
 local known = redis.call('HMGET', prefix .. 'epoch', 'server', 'since')
 local epoch = known[2]
-if known[1] ~= server then
-    epoch = string.format('%.6f', now)
+if known[1] ~= server or request.start_over then
+    epoch = string.format('%.6f', now - (request.start_over or 0))
     redis.call('HSET', prefix .. 'epoch', 'server', server, 'since', epoch)
 end
 

@@ -27,9 +27,9 @@ SELECT NULL, left(key, 36), true FROM postbell.timers WHERE kind = 'page' AND le
 
 -- name: held
 SELECT id FROM postbell.holds h
-WHERE released_at IS NULL AND (recipient_id = %(id)s OR (
+WHERE released_at IS NULL AND (recipient_id IN (SELECT json_array_elements_text(%(recipients)s)) OR (
     EXISTS (SELECT FROM postbell.notifications n
-            WHERE id = ANY(%(own)s::uuid[]) AND (h.recipient_id IS NULL OR h.recipient_id = n.recipient_id)
+            WHERE id = ANY(%(notifications)s::uuid[]) AND (h.recipient_id IS NULL OR h.recipient_id = n.recipient_id)
               AND tstzrange(since, until, '[]') && tstzrange(created_at, greatest(created_at, updated_at), '[]'))
     OR EXISTS (SELECT FROM postbell.events e
                WHERE id = ANY(%(events)s::uuid[]) AND (h.recipient_id IS NULL OR h.recipient_id = e.recipient_id)
