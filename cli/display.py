@@ -1,5 +1,6 @@
 """Prints timelines and tables. What came from users is printed as text, never as markup or escapes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -58,7 +59,9 @@ def table(title: str, rows: Sequence[Mapping[str, Any]]) -> None:
         grid.add_column(column, justify="right" if type(sample) is int else "left", overflow="fold")
     for row in rows:
         grid.add_row(*map(coloured, row.values()))
-    console.print(grid, soft_wrap=False)
+    # A file or a pipe has no edge, and a value that is folded there cannot be searched for.
+    has_edge = console.is_terminal or "COLUMNS" in os.environ
+    (console if has_edge else Console(width=10_000)).print(grid, soft_wrap=False)
 
 
 def timeline(event: Mapping[str, Any]) -> None:
