@@ -94,6 +94,10 @@ def _stop_command(effect: Literal["pause", "cancel"], description: str) -> None:
 
         async def work(runtime: "Runtime") -> None:
             show_stops("In force within a second", [await add_stop(runtime, request, actor())])
+            if source and source not in runtime.project.topics:
+                typer.echo(
+                    f"No source has the topic {source}, so it covers only events that name that source."
+                )
             if urgent := urgent_rules_covered(runtime.project, request):
                 typer.echo(f"It can also stop urgent messages, of: {', '.join(urgent)}")
 

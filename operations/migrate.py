@@ -17,7 +17,8 @@ async def migrate(runtime: Runtime) -> list[str]:
     await patiently(partial(save_sinks, runtime.database, project.settings.status, drop_others=True))
     await patiently(runtime.address_key)
     await patiently(runtime.broker.declare)
-    await patiently(runtime.ledger.read)
+    is_new = any(name.startswith("0001") for name in applied)  # so there is no lost claim to wait out
+    await patiently(runtime.ledger.start_over if is_new else runtime.ledger.read)
     topics = [project.intake_topic(tier) for tier in project.settings.priorities]
     topics += [sink.topic for sink in project.settings.status if sink.topic]
     await patiently(partial(runtime.kafka.create_topics, topics, project.settings.router.intake_partitions))

@@ -95,8 +95,10 @@ async def test_an_operator_pauses_tries_and_controls_and_each_deed_is_recorded(s
     await shop.simulator.reaches("sendgrid", 1)
 
     await visit(page, "Templates")
+    await expect(page.get_by_role("main")).to_contain_text("2 stops away")  # from its declared examples
     await page.get_by_label("Template").select_option("order_shipped")
     await page.get_by_label("Locale").fill("de-AT")
+    await page.get_by_label("Data, as JSON").fill('{"order_id": "A-456"}')
     await press(page, "Preview")
     await expect(page.get_by_role("main")).to_contain_text("Bestellung A-456")
 
