@@ -142,6 +142,8 @@ async def _answer_errors(request: web.Request, handler: Handler) -> web.StreamRe
         response = await handler(request)
     except Exception as error:
         response = _as_problem(error).response()
+        if response.status == 413:
+            response.force_close()  # or the caller's next request would wait behind the unread body
     metrics.REQUESTS.labels(getattr(request.match_info.route, "name", None) or "", response.status).inc()
     return response
 
