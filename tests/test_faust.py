@@ -146,6 +146,7 @@ async def test_three_failed_logins_in_five_minutes_give_one_alert_even_across_a_
         worker.kill()
         worker.wait()
     spawn(shop, (EXAMPLE / "agent.py").read_text())
+    await shop.routed(4)  # u6's alert, so the new worker has its partitions
     await logins("u5", 2)  # the third, of which two are known only to the table
     await logins("u1", 610, 620, 630)
     await all_committed(shop, "failed-logins")
