@@ -70,7 +70,9 @@ class Router:
         runtime = self._runtime
         project, now = runtime.project, time.time()
         kept_for = project.settings.retention.inbox
-        by_token = {inbox.token_of(arrival.identity, arrival.fingerprint): arrival for arrival in arrivals}
+        by_token: dict[str, Arrival] = {}
+        for arrival in arrivals:  # of repeats, the first counts: its time sets expiry and cutover
+            by_token.setdefault(inbox.token_of(arrival.identity, arrival.fingerprint), arrival)
         if not replay:
             done = await inbox.have_tokens(runtime.redis, kept_for, list(by_token))
             for token in compress(list(by_token), done):

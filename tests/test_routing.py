@@ -251,3 +251,11 @@ async def test_secrets_are_encrypted_in_the_queue_and_the_database_and_purged_wh
     await shop.start(Roles(scheduler=True))
     await eventually(lambda: len(shop.sql("SELECT FROM postbell.sealed")) == 2)
     assert shop.sql("SELECT FROM postbell.sealed WHERE keep_until IS NULL") == []
+
+
+async def test_of_repeats_in_one_batch_the_first_is_the_one_in_the_trail(shop):
+    await shop.open()
+    await shop.emit(shipped("e1"), shipped("e1"))
+    await shop.start()
+    await shop.settled(1)
+    assert shop.sql("SELECT kafka_offset FROM audit.events") == [{"kafka_offset": 0}]
