@@ -22,6 +22,7 @@ from postbell.store import devices
 from postbell.store.broker import lanes_of
 from tests.harness import Shop, Simulator, eventually, free_port
 
+from .flow import start
 from .stage import on_sandbox, percentile
 
 PEOPLE = 20_000
@@ -253,6 +254,29 @@ async def transactional_backs_up(drill: Drill) -> list[Finding]:
     return await _critical_passes(drill, "email", int(drill.size(100_000, 8000)), drill.size(20, 2), 1)
 
 
+async def the_router_is_behind(drill: Drill) -> list[Finding]:
+    """200,000 marketing events wait in Kafka"""
+    shop, count = drill.shop, int(drill.size(200_000, 3000))
+    shop.configure(providers={"sendgrid": {"quota": "500/s"}})
+    await drill.open()
+    await drill.start_workers()
+    await shop.terminate(drill.router)
+    await drill.emit("bulk", count)
+    await start(shop, "router")
+    await drill.steady(drill.size(10, 1), critical=20)
+    behind = count + drill.emitted["critical"] - shop.count(view="events")
+    await eventually(
+        lambda: shop.count("priority = 'critical' AND delivery_state = 'sent'") == drill.emitted["critical"]
+    )
+    waits = await drill.latencies("sendgrid", "critical")
+    p99 = percentile(waits, 99)
+    return [
+        Finding(f"{len(waits)} critical messages went, each once", len(waits) == drill.emitted["critical"]),
+        Finding(f"{behind:,} events were still unread", behind > 0, True),
+        Finding(f"critical p99 {p99 * 1000:.0f} ms, against 250 ms", p99 < 0.25, True),
+    ]
+
+
 async def one_sms_provider_degrades(drill: Drill) -> list[Finding]:
     """One of two SMS providers degrades"""
     shop, port, quota, every = drill.shop, free_port(), 70, drill.size(4, 1)
@@ -324,6 +348,7 @@ DRILLS = {
         tokens_are_dead,
         marketing_fills_the_quota,
         transactional_backs_up,
+        the_router_is_behind,
         one_sms_provider_degrades,
     )
 }

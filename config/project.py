@@ -55,6 +55,11 @@ class Project:
             one.topic: one for one in settings.profiles
         } | self.sources
         self.categories = {*settings.categories, *(rule.category for rule in settings.rules if rule.category)}
+        self._in_app = {
+            name
+            for name, channel in settings.channels.items()
+            if any(settings.providers[one]["kind"] == "in_app" for one in channel.providers)
+        }
         self._patterns = [(re.compile("|".join(map(translate, rule.event))), rule) for rule in settings.rules]
         self.rules_for = lru_cache(maxsize=4096)(self._rules_for)
 
@@ -89,8 +94,7 @@ class Project:
         return len(self.settings.channels[channel].providers) > 1 and self.addresses[channel] != "device"
 
     def is_in_app(self, channel: str) -> bool:
-        providers = self.settings.channels[channel].providers if channel in self.settings.channels else ()
-        return any(self.settings.providers[name]["kind"] == "in_app" for name in providers)
+        return channel in self._in_app
 
     def campaign_rules(self, event_type: str) -> list[Rule]:
         """A rule with an audience of its own would tell it once for every member."""

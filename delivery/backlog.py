@@ -14,7 +14,7 @@ from itertools import chain, islice
 
 from .job import Job
 
-_BATCH = 50  # more would keep the event loop, and so an urgent message, waiting
+_BATCH = 100  # more would keep the event loop, and so an urgent message, waiting
 _RESERVED_SHARE = 0.1
 _SUSPECT_REDELIVERIES = 5
 SLOW_CALL = 0.5

@@ -37,7 +37,7 @@ async def apply_receipts(runtime: Runtime, provider: str, receipts: list[Receipt
         receipts = [one for identity, one in identities.items() if identity not in repeats]
         ids = {one.notification_id for one in receipts if one.notification_id}
         # Some may be another application's, on the same account.
-        known = {one.notification.id: one for one in await trail.load(transaction, ids, lock=True)}
+        known = {one.notification.id: one for one in await trail.load_bare(transaction, ids, lock=True)}
         ours = [(one, known[one.notification_id]) for one in receipts if one.notification_id in known]
         if ours:
             await transaction.rows(_SQL["add"], provider=provider, receipts=[one for one, _ in ours])

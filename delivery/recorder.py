@@ -27,7 +27,7 @@ class Recorder:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._calls: Batcher[_Made] = Batcher(self._settle, rest=0.015)
-        self._moves: Batcher[tuple[Job, Move | None]] = Batcher(self._write, rest=0.05)
+        self._moves: Batcher[tuple[Job, Move | None]] = Batcher(self._write, rest=0.1)
 
     def called(self, job: Job, call: Call, settled: Callable[[Job], None]) -> None:
         """Record a call that this worker has just made. `settled` is told once the ledger has it."""

@@ -14,7 +14,7 @@ from ..store.standing import look
 from ..store.windows import Slot, Window, take_slots
 from ..telemetry import metrics
 from .backlog import is_crash_suspect
-from .call import make_call
+from .call import cut_off, make_call
 from .failover import Split
 from .gatekeeper import admit, over_budget
 from .job import Job
@@ -166,28 +166,28 @@ class Sender:
             return
         region = self._runtime.region
         void_before = math.inf if region and not region.is_held else time.monotonic() - _LOOK_VOID_AFTER
+        calls = []
         for (job, message), entry in zip(ready, reading.entries, strict=True):
             if entry:
                 job.vetted_in = None  # another copy got there first
             elif job.looked_at < void_before:
                 self._doubtful_claims.append(job)
             else:
-                self._start_call(self._held.pop(job.owner), message)
+                self._backlog.occupy_slot(self._held.pop(job.owner))
+                calls.append(asyncio.create_task(self._call(job, message)))
+        if calls:
+            batch = asyncio.create_task(cut_off(calls, self._provider.settings.timeout))
+            self._calls.add(batch)
+            batch.add_done_callback(self._calls.discard)
         if self._doubtful_claims:
             await self._release_claims()
 
     async def _release_claims(self) -> None:
-        await self._runtime.ledger.release((job.notification, job.owner) for job in self._doubtful_claims)
+        await self._runtime.ledger.release([(job.notification, job.owner) for job in self._doubtful_claims])
         self._doubtful_claims = []
 
-    def _start_call(self, job: Job, message: Message) -> None:
-        message.callback_url = self._callback_url
-        self._backlog.occupy_slot(job)
-        task = asyncio.create_task(self._call(job, message))
-        self._calls.add(task)
-        task.add_done_callback(self._calls.discard)
-
     async def _call(self, job: Job, message: Message) -> None:
+        message.callback_url = self._callback_url
         call = await make_call(self._provider, message)
         if call.segments:
             call.country, call.cost = job.route.country, job.cost

@@ -24,6 +24,7 @@ from .arrival import Arrival
 from .cancels import stops_of
 from .decide import Decision, decide, failed
 from .rules import Match, Occurrence, match
+from .turns import in_turns
 
 _SAMPLE = 5
 
@@ -54,7 +55,7 @@ async def decide_batch(
     """`arrivals` are keyed by the id that each event gets in the trail."""
     results = [Routed(_row(event_id, arrival, now)) for event_id, arrival in arrivals.items()]
     matches: list[tuple[Routed, Match]] = []
-    for routed, arrival in zip(results, arrivals.values(), strict=True):
+    async for routed, arrival in in_turns(list(zip(results, arrivals.values(), strict=True))):
         if arrival.event and not arrival.rejection and (rules := project.rules_for(arrival.event.type)):
             occurrence = routed.occurrence = _occurrence(runtime, routed.row, arrival.event, rules)
             occurrence.record_time, occurrence.replayed_at = arrival.record.timestamp, now if replay else None
@@ -74,7 +75,7 @@ async def decide_batch(
             sql, recipients, (key for _, found in matches for key in found.stop_keys()), profiles=True
         )
         standing.add_stops(stop for routed in results for stop in routed.stops)
-        for routed, found in matches:
+        async for routed, found in in_turns(matches):
             decisions = [
                 made for one in found.recipients for made in decide(found, one, project, standing, now)
             ]

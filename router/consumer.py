@@ -1,4 +1,7 @@
-"""Reads each source with a consumer of its own, so that one topic's backlog never delays another."""
+"""Reads each source with a consumer of its own, so that one topic's backlog never delays another.
+
+A batch spends half of its time waiting for servers, so a few are routed at once: never two of one partition.
+"""
 
 import asyncio
 import math
@@ -10,7 +13,7 @@ from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 
 from ..config.settings import ProfileSource, Source
 from ..store.kafka import reaching_kafka
-from ..store.outage import Unreachable, reaching, until_stopped
+from ..store.outage import Stopped, Unreachable, reaching, until_stopped
 from ..store.region import LEASE
 from ..store.runtime import Runtime
 from ..store.sources import Start, mark_read, read_marks, register
@@ -20,6 +23,8 @@ from .decode import Record
 from .profiles import apply_profiles
 from .router import Router
 
+_Batch = dict[TopicPartition, list[ConsumerRecord]]
+_BATCHES_AT_ONCE = 4
 _COMMIT_EVERY = 0.5  # what is read again after a crash is dropped as a repeat
 _PROBE_EVERY = 3.0
 _MARK_SLACK = 60.0  # another region's copy of a topic may have its records in a slightly different order
@@ -46,7 +51,7 @@ class _Reader:
         self._router = router
         self._source = source
         self._routed: dict[TopicPartition, ConsumerRecord] = {}  # the last of each, until it is committed
-        self._in_hand = 0  # records that are read but not yet routed
+        self._in_hand: dict[asyncio.Task[None], _Batch] = {}
 
     async def run(self) -> None:
         runtime, topic = self._runtime, self._source.topic
@@ -63,33 +68,49 @@ class _Reader:
             fetch_max_bytes=8 * 1024 * 1024,
         ) as consumer:
             consumer.subscribe([topic], listener=_SkipHistory(consumer, topic, start, marks))
-            watching = asyncio.create_task(until_stopped(self._watch_lag(consumer)))
+            watching = asyncio.create_task(self._watch_lag(consumer))
             try:
                 committed_at = time.monotonic()
                 while not runtime.stopping.is_set():
                     if group != group_of(runtime, topic):
                         raise Unreachable(LEASE, "a new epoch has begun")
-                    await self._poll(consumer, start)
+                    if batch := await self._poll(consumer):
+                        self._in_hand[asyncio.create_task(self._route(batch, start))] = batch
+                    elif self._in_hand:
+                        await self._finish_one()
                     if time.monotonic() - committed_at > _COMMIT_EVERY:
                         await runtime.patiently(lambda: self._commit(consumer))
                         committed_at = time.monotonic()
+                while self._in_hand:
+                    await self._finish_one()
                 await runtime.patiently(lambda: self._commit(consumer))
             finally:
-                watching.cancel()
+                unfinished, self._in_hand = [watching, *self._in_hand], {}
+                for task in unfinished:
+                    task.cancel()
+                await asyncio.wait(unfinished)
 
-    async def _poll(self, consumer: AIOKafkaConsumer, start: Start) -> None:
-        polled = {}
+    async def _poll(self, consumer: AIOKafkaConsumer) -> _Batch:
+        """Beside batches in hand, only what has already come for the other partitions."""
+        free = consumer.assignment().difference(*self._in_hand.values()) if self._in_hand else ()
+        if self._in_hand and (not free or len(self._in_hand) == _BATCHES_AT_ONCE):
+            return {}
+        batch: _Batch = {}
         # During a rebalance the client ignores its own timeout. No record is taken until it returns.
         with reaching("Kafka", KafkaError), suppress(TimeoutError):
             async with asyncio.timeout(1):
-                polled = await consumer.getmany(
-                    timeout_ms=250, max_records=self._runtime.project.settings.router.batch
+                batch = await consumer.getmany(
+                    *free,
+                    timeout_ms=0 if free else 250,
+                    max_records=self._runtime.project.settings.router.batch,
                 )
-        records = [Record.from_kafka(message) for messages in polled.values() for message in messages]
+        return batch
+
+    async def _route(self, batch: _Batch, start: Start) -> None:
+        records = [Record.from_kafka(message) for messages in batch.values() for message in messages]
         if fresh := [
             one for one in records if not start.is_history(one.partition, one.offset, one.timestamp)
         ]:
-            self._in_hand = len(fresh)
             source = self._runtime.project.topics[self._source.topic]
             if isinstance(source, Source):
                 await self._router.route(fresh, source)
@@ -97,8 +118,12 @@ class _Reader:
                 await self._runtime.patiently(
                     lambda: apply_profiles(self._runtime, self._router, fresh, source)
                 )
-        self._in_hand = 0
-        self._routed |= {partition: messages[-1] for partition, messages in polled.items()}
+
+    async def _finish_one(self) -> None:
+        done, _ = await asyncio.wait(self._in_hand, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+            self._routed |= {key: messages[-1] for key, messages in self._in_hand.pop(task).items()}
 
     async def _commit(self, consumer: AIOKafkaConsumer) -> None:
         owned = consumer.assignment()
@@ -113,14 +138,14 @@ class _Reader:
 
     async def _watch_lag(self, consumer: AIOKafkaConsumer) -> None:
         """Apart from routing, which may be blocked. It also notices a dead broker, which a poll does not."""
-        while True:
-            await asyncio.sleep(_PROBE_EVERY)
-            metrics.KAFKA_LAG.labels(self._source.topic).set(
-                await self._runtime.patiently(lambda: self._lag(consumer))
-            )
+        with suppress(Stopped):
+            while True:
+                await asyncio.sleep(_PROBE_EVERY)
+                lag = await self._runtime.patiently(lambda: self._lag(consumer))
+                metrics.KAFKA_LAG.labels(self._source.topic).set(lag)
 
     async def _lag(self, consumer: AIOKafkaConsumer) -> int:
-        lag = self._in_hand
+        lag = sum(len(messages) for batch in self._in_hand.values() for messages in batch.values())
         async with reaching_kafka():
             if not (owned := list(consumer.assignment())):
                 await consumer.topics()

@@ -23,6 +23,7 @@ from .arrival import Arrival
 from .avro import SchemaRegistry, is_framed
 from .batch import Routed, decide_batch
 from .decode import Record
+from .turns import in_turns
 
 _BATCH_BYTES = 1024 * 1024  # decoded, JSON takes about ten times its size
 
@@ -51,7 +52,7 @@ class Router:
 
     async def read(self, records: list[Record], source: Source) -> list[Arrival]:
         arrivals = []
-        for record in records:
+        async for record in in_turns(records):
             try:
                 arrivals.append(Arrival.read(await self.unframed(record), source, self._runtime.keyring))
             except Rejected as rejection:

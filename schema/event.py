@@ -17,6 +17,8 @@ DEFAULT_SOURCE = "default"
 
 # An escaped backslash, a whole surrogate pair, or (captured) half of one.
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+_ESCAPE = re.compile(rb"\\.")
+_ONLY_MARKS = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b'[]{}"'))
 
 
 class Rejected(PostbellError):
@@ -71,10 +73,11 @@ class Event(BaseModel):
 
     def options(self) -> dict[str, Any]:
         """What steers the event besides its identity and data, as JSON values."""
-        return {name: value for name in _OPTIONS if (value := getattr(self, name)) is not None}
+        given = _OPTIONS & self.model_fields_set
+        return {name: value for name in given if (value := getattr(self, name)) is not None} if given else {}
 
 
-_OPTIONS = ("channels", "scheduled_at", "expires_at", "priority", "template_id", "recipient", "cancel_key")
+_OPTIONS = {"channels", "scheduled_at", "expires_at", "priority", "template_id", "recipient", "cancel_key"}
 _LEGIBLE = {"id": "id", "type": "type", "user_id": "userId", "correlation_id": "correlationId"}
 
 
@@ -109,21 +112,16 @@ def parse_json(body: bytes) -> Any:
     if b"\\u0000" in body:
         check_value(value)
     elif body.count(b"{") + body.count(b"[") > MAX_DEPTH:
-        _check_depth(value)
+        _check_depth(body)
     return value
 
 
-def _check_depth(value: object) -> None:
-    """Level by level, which for a large event is much quicker than a call for each value."""
-    level: list[Any] = [[value]]
-    for _ in range(MAX_DEPTH + 1):
-        level = [
-            member
-            for one in level
-            for member in (one.values() if type(one) is dict else one)
-            if type(member) is dict or type(member) is list
-        ]
-        if not level:
+def _check_depth(body: bytes) -> None:
+    """On the brackets of valid JSON, which takes a third of the time of walking its values."""
+    marks = _ESCAPE.sub(b"", body).translate(*_ONLY_MARKS).replace(b'""', b"")
+    brackets = b"".join(marks.split(b'"')[::2])  # those outside strings
+    for _ in range(MAX_DEPTH):
+        if not (brackets := brackets.replace(b"[]", b"")):
             return
     raise _too_deep()
 

@@ -1,6 +1,7 @@
 """The send ledger in Redis. It decides which worker makes a call, and remembers how the call ended."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -58,22 +59,22 @@ class Ledger:
         return await self._run(read=[_key(notification) for notification in notifications])
 
     async def claim(
-        self, epoch: str, provider: str, lease: float, claims: Iterable[tuple[Notification, str]]
+        self, epoch: str, provider: str, lease: float, claims: Sequence[tuple[Notification, str]]
     ) -> Reading:
         """Claim each (notification, owner). No entry in the reading means that it is ours.
 
         Nothing is claimed if the epoch has changed.
         """
-        return await self._run(
-            epoch=epoch, provider=provider, lease=lease, claim=[(_key(one), owner) for one, owner in claims]
-        )
+        keys, owners = [_key(one) for one, _ in claims], [owner for _, owner in claims]
+        return await self._run(epoch=epoch, provider=provider, lease=lease, claim=keys, owners=owners)
 
-    async def release(self, claims: Iterable[tuple[Notification, str]]) -> None:
+    async def release(self, claims: Sequence[tuple[Notification, str]]) -> None:
         """Give up each (notification, owner) whose call was never started."""
-        await self._run(release={_key(notification): owner for notification, owner in claims})
+        await self._run(release=[_key(one) for one, _ in claims], owners=[owner for _, owner in claims])
 
     async def settle(self, calls: Iterable[tuple[Notification, Call]]) -> None:
-        await self._run(settle={_key(sent): msgspec.json.encode(call).decode() for sent, call in calls})
+        entries = ((_key(sent), msgspec.json.encode(call).decode()) for sent, call in calls)
+        await self._run(settle=list(chain.from_iterable(entries)))
 
     async def retire(self, calls: Iterable[tuple[Notification, Call]]) -> None:
         """Keep only the outcome of calls that the trail has."""

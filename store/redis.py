@@ -1,5 +1,6 @@
 """Redis, and the scripts in lua/. Each takes a key prefix and one JSON request, and answers in JSON."""
 
+import asyncio
 import re
 from binascii import b2a_base64
 from hashlib import blake2b
@@ -14,6 +15,8 @@ from redis.commands.core import AsyncScript
 
 from .outage import reaching
 
+_TIMEOUT = 5
+
 
 def _source(script: str) -> str:
     return (files(__package__) / "lua" / f"{script}.lua").read_text(encoding="utf-8")
@@ -27,9 +30,8 @@ def packed_field(text: str) -> str:
 class Redis:
     def __init__(self, url: str, namespace: str) -> None:
         self._namespace = namespace
-        self._client = redis.Redis.from_url(
-            url, socket_timeout=5, socket_connect_timeout=5, retry=Retry(NoBackoff(), 0)
-        )
+        # `run` has the timeout, since the client's own starts a task for every request.
+        self._client = redis.Redis.from_url(url, socket_timeout=None, retry=Retry(NoBackoff(), 0))
         self._scripts: dict[str, AsyncScript] = {}
 
     async def run(self, script: str, keys: str | None = None, /, **request: object) -> Any:
@@ -41,9 +43,10 @@ class Redis:
             self._scripts[script] = self._client.register_script("".join(map(_source, parts)) + source)
         # Any error is waited out: a full memory or a read-only replica is mended on the server.
         with reaching("Redis", redis.RedisError):
-            answer = await self._scripts[script](
-                args=[f"{self._namespace}:{keys or script}:", msgspec.json.encode(request)]
-            )
+            async with asyncio.timeout(_TIMEOUT):
+                answer = await self._scripts[script](
+                    args=[f"{self._namespace}:{keys or script}:", msgspec.json.encode(request)]
+                )
         return msgspec.json.decode(answer)
 
     async def close(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from ..config.message import MessageTemplate, TemplateSource
 from ..config.settings import StatusSink
@@ -33,7 +34,7 @@ class EventRow(Struct, omit_defaults=True, gc=False):
     recipient_id: str | None = None
     reason: EventReason | None = None
     detail: str | None = None
-    data: Raw | None = None
+    data: Raw | None = None  # on one line
     options: dict[str, Any] | None = None
     named: list[str] | None = None  # for erasure: those given inline, or its only recipient if not its user
     sealed: str | None = None
@@ -68,7 +69,8 @@ class Progress(Struct, array_like=True, gc=False):
 
 async def write_events(sql: Sql, events: list[EventRow]) -> None:
     if events:
-        await sql.rows(_SQL["write_events"], events=events)
+        lines = b"\n".join(event.data or b"" for event in events).decode()
+        await sql.rows(_SQL["write_events"], events=[replace(one, data=None) for one in events], data=lines)
 
 
 async def take_unmatched(sql: Sql, ids: Collection[str]) -> dict[str, float]:
@@ -136,10 +138,15 @@ def verdict_fields(move: Move) -> dict[str, object]:
     return {name: getattr(verdict, name) for name in verdict.__struct_fields__}
 
 
-async def load(sql: Sql, ids: Collection[str], *, lock: bool = False) -> list[Stored]:
+async def load_bare(sql: Sql, ids: Collection[str], *, lock: bool = False) -> list[Stored]:
+    """Of their events, only the ids. That is enough to change their state."""
     if lock and ids:
         await sql.rows(_SQL["lock"], ids=uuids(ids))
-    if not (loaded := await sql.decode(list[Stored], _SQL["load"], ids=uuids(ids)) if ids else []):
+    return await sql.decode(list[Stored], _SQL["load"], ids=uuids(ids)) if ids else []
+
+
+async def load(sql: Sql, ids: Collection[str], *, lock: bool = False) -> list[Stored]:
+    if not (loaded := await load_bare(sql, ids, lock=lock)):
         return []
     events = await load_events(sql, {stored.notification.event.id for stored in loaded})
     loaded = [stored for stored in loaded if stored.notification.event.id in events]  # or just archived

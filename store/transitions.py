@@ -48,11 +48,12 @@ async def mirror_copies(sql: Sql, parents: Collection[str]) -> None:
     if not parents:
         return
     # The lock comes first, so that of two transactions with a device each, the second sees the first's.
-    stored = {one.notification.id: one.notification for one in await trail.load(sql, parents, lock=True)}
+    stored = {one.notification.id: one for one in await trail.load_bare(sql, parents, lock=True)}
     rows = await sql.rows(_SQL["best_copies"], ids=uuids(parents), ranking=_RANKING, **span_of(parents))
     moves = [
-        Move(stored[key], Verdict(State(state), reason and Reason(reason), detail), provider=provider)
-        for key, state, reason, detail, provider in rows
+        Move(parent.notification, Verdict(State(state), reason and Reason(reason), detail), provider=provider)
+        for key, generation, state, reason, detail, provider in rows
+        if (parent := stored.get(key)) and parent.notification.attempt == generation and parent.state != state
     ]
     await transition(sql, moves)
 

@@ -46,7 +46,7 @@ def configure_logs(level: str = "info", style: Literal["auto", "json", "text"] =
 def log_each(lines: Iterable[dict[str, Any]]) -> None:
     """Lines of information, each with its `event`. As JSON they go in one write, at a fifth of the cost."""
     if _write_json_lines:
-        shared = {"level": "info", "timestamp": datetime.now(UTC)}
+        shared = {"level": "info", "timestamp": msgspec.to_builtins(datetime.now(UTC))}
         sys.stderr.write(_JSON.encode_lines([line | shared for line in lines]).decode())
         sys.stderr.flush()
     else:

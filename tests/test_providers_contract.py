@@ -7,11 +7,10 @@ import sys
 
 import pytest
 
-from postbell.delivery.call import make_call
 from postbell.schema.states import Outcome
 
 from .harness import free_port
-from .test_providers_rig import ADDRESSES, REMOTE, TEXT, message
+from .test_providers_rig import ADDRESSES, REMOTE, TEXT, message, timed_call
 
 pytest_plugins = ["tests.test_providers_rig"]
 
@@ -28,7 +27,7 @@ def aimed_at(kind, port):
 
 
 async def test_a_message_is_accepted_once(rig, kind):
-    call = await make_call(rig.provider(kind), message(kind))
+    call = await timed_call(rig.provider(kind), message(kind))
     assert (call.outcome, call.detail) == (Outcome.ACCEPTED, None)
     assert call.message_id or kind == "webhook"
     (entry,) = await rig.calls()
@@ -39,7 +38,7 @@ async def test_a_message_is_accepted_once(rig, kind):
 async def test_a_burst_is_accepted_once_each(rig, kind):
     provider, texts = rig.provider(kind), [f"Number {n}" for n in range(40)]
     messages = [message(kind, {"text": text, "body": text}) for text in texts]
-    calls = await asyncio.gather(*(make_call(provider, each) for each in messages))
+    calls = await asyncio.gather(*(timed_call(provider, each) for each in messages))
     assert {call.outcome for call in calls} == {Outcome.ACCEPTED}
     assert sorted(entry["text"] for entry in await rig.calls()) == sorted(texts)
 
@@ -53,7 +52,7 @@ async def test_bad_credentials_are_our_fault_and_stay_out_of_the_detail(rig, kin
         "twilio": {"auth_token": "WRONG"},
         "webhook": {"secret": "WRONG"},
     }
-    call = await make_call(rig.provider(kind, **wrong[kind]), message(kind))
+    call = await timed_call(rig.provider(kind, **wrong[kind]), message(kind))
     assert call.outcome is Outcome.MISCONFIGURED
     assert "WRONG" not in call.detail
     assert not await rig.accepted()
@@ -76,10 +75,10 @@ async def test_a_failure_is_one_request_that_quotes_nothing_and_spares_the_next(
     caplog.set_level(logging.DEBUG)
     provider = rig.provider(kind, timeout=2 if "latency" in behaviour else 10)
     await rig.behave(kind, **behaviour, message=f"{ADDRESSES[kind]} {TEXT}", times=1)
-    call = await make_call(provider, message(kind))
+    call = await timed_call(provider, message(kind))
     assert call.outcome is outcome
     assert len(await rig.calls()) == 1
-    assert (await make_call(provider, message(kind))).outcome is Outcome.ACCEPTED
+    assert (await timed_call(provider, message(kind))).outcome is Outcome.ACCEPTED
     assert len(await rig.calls()) == 2
     secrets = [
         value for key, value in rig.env.items() if key.endswith(("KEY", "TOKEN", "PASSWORD", "SECRET"))
@@ -90,7 +89,7 @@ async def test_a_failure_is_one_request_that_quotes_nothing_and_spares_the_next(
 
 
 async def test_with_nothing_listening_it_is_certainly_not_sent(rig, kind):
-    call = await make_call(rig.provider(kind, **aimed_at(kind, free_port())), message(kind))
+    call = await timed_call(rig.provider(kind, **aimed_at(kind, free_port())), message(kind))
     assert call.outcome is Outcome.UNAVAILABLE
 
 
@@ -99,13 +98,13 @@ async def test_a_server_that_never_greets_is_unavailable_before_the_timeout(rig,
     held = []
     async with await asyncio.start_server(lambda _, writer: held.append(writer), "127.0.0.1") as server:
         provider = rig.provider(kind, timeout=0.6, **aimed_at(kind, server.sockets[0].getsockname()[1]))
-        assert (await make_call(provider, message(kind))).outcome is Outcome.UNAVAILABLE
+        assert (await timed_call(provider, message(kind))).outcome is Outcome.UNAVAILABLE
         held[0].close()
 
 
 @pytest.mark.parametrize("kind", ["apns", "smtp"])
 async def test_a_certificate_from_an_unknown_authority_is_refused(rig, kind):
-    call = await make_call(rig.provider(kind, ca_file=None), message(kind))
+    call = await timed_call(rig.provider(kind, ca_file=None), message(kind))
     assert call.outcome is Outcome.UNAVAILABLE
     assert "SSLCertVerificationError" in call.detail
     assert not await rig.calls()

@@ -16,12 +16,11 @@ from postbell.delivery.providers.base import (
     Unknown,
     Unsendable,
 )
-from postbell.delivery.sender import make_call
 from postbell.schema.receipt import Effect
 from postbell.schema.states import Outcome
 
 from .harness import eventually, free_port
-from .test_providers_rig import failure, message, public
+from .test_providers_rig import failure, message, public, timed_call
 
 pytest_plugins = ["tests.test_providers_rig"]
 both = pytest.mark.parametrize("kind", ["apns", "fcm"])
@@ -188,14 +187,14 @@ async def test_a_connection_that_is_silent_for_a_whole_timeout_is_replaced(rig):
     await provider.send(message("apns"))
     (silent,) = provider._pool.connections
     silent.transport.pause_reading()
-    assert (await make_call(provider, message("apns"))).outcome is Outcome.UNKNOWN
-    assert (await make_call(provider, message("apns"))).outcome is Outcome.ACCEPTED
+    assert (await timed_call(provider, message("apns"))).outcome is Outcome.UNKNOWN
+    assert (await timed_call(provider, message("apns"))).outcome is Outcome.ACCEPTED
 
 
 async def test_a_slow_answer_outlasts_the_sdks_idle_time(rig, monkeypatch):
     monkeypatch.setattr("aioapns.connection.APNsBaseClientProtocol.INACTIVITY_TIME", 0.1)
     await rig.behave("apns", latency=0.3)
-    assert (await make_call(rig.provider("apns"), message("apns"))).outcome is Outcome.ACCEPTED
+    assert (await timed_call(rig.provider("apns"), message("apns"))).outcome is Outcome.ACCEPTED
     assert len(await rig.calls()) == 1
 
 
@@ -218,7 +217,7 @@ async def test_a_burst_beyond_the_send_window_arrives_once_each_and_leaks_nothin
 async def test_two_pushes_in_flight_with_one_id_both_end(rig):
     provider, push = rig.provider("apns"), message("apns")
     await provider.send(push)
-    calls = await asyncio.gather(make_call(provider, push), make_call(provider, push))
+    calls = await asyncio.gather(timed_call(provider, push), timed_call(provider, push))
     assert [call.message_id for call in calls] == [push.notification.id] * 2
 
 
@@ -228,7 +227,7 @@ async def test_those_who_wait_on_a_full_pool_go_on_when_it_loses_every_connectio
     await rig.behave("apns", drop=True, times=1, latency=0.2)
     provider._pool.connections.append(full := await provider._pool.create_connection())
     full.transport.pause_reading()  # so it never learns that it may have a second stream
-    calls = [asyncio.create_task(make_call(provider, message("apns"))) for _ in range(3)]
+    calls = [asyncio.create_task(timed_call(provider, message("apns"))) for _ in range(3)]
     await rig.reaches("apns", 1)
     full.transport.abort()
     assert [(await call).outcome for call in calls] == [Outcome.UNKNOWN, Outcome.ACCEPTED, Outcome.ACCEPTED]
@@ -288,7 +287,7 @@ async def test_a_two_second_token_is_fetched_once_and_renewed_without_a_refusal(
 @pytest.mark.parametrize(("times", "outcome"), [(1, Outcome.ACCEPTED), (None, Outcome.MISCONFIGURED)])
 async def test_a_401_is_sent_again_only_once_with_a_new_token(rig, times, outcome):
     await rig.behave("fcm", status=401, times=times)
-    assert (await make_call(rig.provider("fcm"), message("fcm"))).outcome is outcome
+    assert (await timed_call(rig.provider("fcm"), message("fcm"))).outcome is outcome
     first, second = [entry["headers"]["authorization"] for entry in await rig.calls()]
     assert first != second
 

@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from msgspec import Raw
 
+from postbell.delivery.call import cut_off, make_call
 from postbell.delivery.providers import PROVIDERS
 from postbell.delivery.providers.base import CallFailed, Message
 from postbell.sandbox import certificates
@@ -54,6 +55,13 @@ def message(kind, parts=None, *, to=None, name=None, lifetime=600, tier="transac
         key: value if isinstance(value, str) else json.dumps(value) for key, value in (parts or {}).items()
     }
     return Message(notification, usual | given, **fields)
+
+
+async def timed_call(provider, message):
+    """As a worker makes it."""
+    call = asyncio.create_task(make_call(provider, message))
+    await cut_off([call], provider.settings.timeout)
+    return call.result()
 
 
 async def failure(provider, message):

@@ -18,7 +18,7 @@ from h2.exceptions import H2Error
 from yarl import URL
 
 from .base import CallFailed, Unavailable, Unknown
-from .http import Reply
+from .http import MAX_REPLY_BYTES, Reply
 from .push import MAX_PAYLOAD
 
 _CONNECTIONS = 4
@@ -112,7 +112,7 @@ class Connection(APNsTLSClientProtocol):
             case events.DataReceived():
                 self.conn.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
                 if stream := self._streams.get(event.stream_id):
-                    stream.body += event.data
+                    stream.body = (stream.body + event.data)[:MAX_REPLY_BYTES]
             case events.StreamReset(error_code=ErrorCodes.REFUSED_STREAM):
                 self._end(event.stream_id, Unavailable("stream refused"))
             case events.StreamEnded() | events.StreamReset():

@@ -62,8 +62,7 @@ class HttpProvider(Provider[S]):
             # Ends before the worker's timeout does, so a failure to connect is known to be one.
             timeout=aiohttp.ClientTimeout(total=None, connect=settings.timeout / 2),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "postbell"},
-            skip_auto_headers=("Accept", "Accept-Encoding"),
+            headers={"User-Agent": "postbell", "Accept-Encoding": "identity"},
         )
 
     async def post(self, url: URL | str, headers: Mapping[str, str], body: bytes) -> Reply:
@@ -75,9 +74,10 @@ class HttpProvider(Provider[S]):
             raise Unknown(f"no answer: {type(error).__name__}") from error
         content = b""
         try:
-            with suppress(aiohttp.ClientError):  # the status has said how it ended
-                while chunk := await response.content.read(MAX_REPLY_BYTES - len(content)):
-                    content += chunk
+            while not response.content.at_eof() and len(content) < MAX_REPLY_BYTES:
+                content += await response.content.read(MAX_REPLY_BYTES - len(content))
+        except aiohttp.ClientError:
+            pass  # the status has said how it ended
         finally:
             response.release()  # which closes a connection that has more to say
         return Reply(response.status, response.headers, content)

@@ -1,31 +1,22 @@
 """An email as the bytes that SMTP carries.
 
 The top headers are written here. The standard library would fold and encode a long List-Unsubscribe,
-and decode an encoded word in a subject or a name, with any line break that it hides.
+and decode an encoded word in a subject or a name, with any line break that it hides. So are the
+text parts, on which it would spend nearly half of a worker's time.
 """
 
+from binascii import b2a_qp
 from email.header import Header
-from email.headerregistry import HeaderRegistry
 from email.message import MIMEPart
 from email.policy import SMTP
 from email.utils import formatdate, quote
-from functools import lru_cache
 
 from yarl import URL
 
 from ...config.settings import NamedAddress
 from .base import Unsendable
-from .mail import Mail
+from .mail import Attachment, Mail
 
-
-class _Headers(HeaderRegistry):
-    """Parsing the same few headers of the parts would be most of an email's cost."""
-
-    __getitem__ = lru_cache(64)(HeaderRegistry.__getitem__)
-    __call__ = lru_cache(256)(HeaderRegistry.__call__)
-
-
-_POLICY = SMTP.clone(cte_type="7bit", header_factory=_Headers())  # 7bit needs no extension of the server
 _MAX_PLAIN = 900  # a line may have 998 bytes
 
 
@@ -49,7 +40,7 @@ def write(mail: Mail, message_id: str) -> bytes:
         "MIME-Version": "1.0",
     } | mail.headers
     head = "".join(f"{name}: {value}\r\n" for name, value in headers.items() if value)
-    return head.encode() + _body(mail).as_bytes()
+    return head.encode() + _body(mail)
 
 
 def _encoded(text: str) -> str | None:
@@ -67,19 +58,36 @@ def _mailbox(address: NamedAddress) -> str:
     return f"{name} <{email}>"
 
 
-def _body(mail: Mail) -> MIMEPart:
-    body = MIMEPart(_POLICY)
-    (kind, text), *alternatives = mail.bodies.items()
-    body.set_content(text, subtype=kind)
-    for kind, text in alternatives:
-        body.add_alternative(text, subtype=kind)
-    html = body.get_body(("html",))
-    # Inline images first: they go beside the HTML, which may be the whole body until a file is attached.
-    for each in sorted(mail.attachments, key=lambda each: not each.content_id):
-        main, _, sub = each.type.partition("/")
-        if main in ("multipart", "message"):  # these may not be in base64
-            main, sub = "application", "octet-stream"
-        add = html.add_related if each.content_id and html else body.add_attachment
-        cid = each.content_id and f"<{each.content_id}>"
-        add(each.content, main, sub, filename=each.filename, disposition=each.disposition, cid=cid)
-    return body
+def _body(mail: Mail) -> bytes:
+    texts = {kind: _text(kind, text) for kind, text in mail.bodies.items()}
+    files = [_file(each) for each in mail.attachments if not (each.content_id and "html" in texts)]
+    if "html" in texts:
+        images = [_file(each) for each in mail.attachments if each.content_id]
+        texts["html"] = _multipart("related", texts["html"], *images)
+    return _multipart("mixed", _multipart("alternative", *texts.values()), *files)
+
+
+def _multipart(kind: str, *parts: bytes) -> bytes:
+    if len(parts) == 1:
+        return parts[0]
+    boundary = f"=_{kind}".encode()  # neither quoted-printable nor base64 can hold "=_"
+    head = b'Content-Type: multipart/%s; boundary="%s"\r\n' % (kind.encode(), boundary)
+    return (
+        head + b"".join(b"\r\n--%s\r\n%s" % (boundary, one) for one in parts) + b"\r\n--%s--\r\n" % boundary
+    )
+
+
+def _text(kind: str, text: str) -> bytes:
+    head = (
+        f'Content-Type: text/{kind}; charset="utf-8"\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n'
+    )
+    return head.encode() + b2a_qp(b"\r\n".join(text.encode().splitlines()) + b"\r\n")
+
+
+def _file(each: Attachment) -> bytes:
+    main, _, sub = each.type.partition("/")
+    if main in ("multipart", "message"):  # these may not be in base64
+        main, sub = "application", "octet-stream"
+    part, cid = MIMEPart(SMTP), each.content_id and f"<{each.content_id}>"
+    part.set_content(each.content, main, sub, filename=each.filename, disposition=each.disposition, cid=cid)
+    return part.as_bytes()

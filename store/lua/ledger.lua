@@ -13,43 +13,85 @@ if known[1] ~= server or request.start_over then
     redis.call('HSET', prefix .. 'epoch', 'server', server, 'since', epoch)
 end
 
+-- Until then they are fields of one hash, so that a batch takes one command. What a crash leaves in it
+-- must go some day, so a new one is begun each lifetime, and the one before is still read.
+local lifetime = tonumber(request.lifetime)
+local period = math.floor(now / lifetime)
+local open, older = prefix .. 'open:' .. period, prefix .. 'open:' .. (period - 1)
+local recorded = open_packed(lifetime)
+
+-- Lua can pass only so many arguments at once.
+local function in_parts(command, key, arguments)
+    local replies = {}
+    for first = 1, #arguments, 2000 do
+        local reply = redis.call(command, key, unpack(arguments, first, math.min(first + 1999, #arguments)))
+        for _, value in ipairs(type(reply) == 'table' and reply or {}) do
+            replies[#replies + 1] = value
+        end
+    end
+    return replies
+end
+
+local function entries_of(fields)
+    local entries, earlier = in_parts('HMGET', open, fields), in_parts('HMGET', older, fields)
+    for index, field in ipairs(fields) do
+        entries[index] = entries[index] or earlier[index] or packed_get(recorded, field)
+    end
+    return entries
+end
+
+local function write(fields_and_values)
+    in_parts('HSET', open, fields_and_values)
+    redis.call('EXPIREAT', open, string.format('%d', (period + 2) * lifetime))
+end
+
+local function remove(fields)
+    in_parts('HDEL', open, fields)
+    in_parts('HDEL', older, fields)
+end
+
 local function held_by(entry, owner)
     return entry and entry:sub(1, #owner + 1) == owner .. ' '
 end
 
-local found, recorded = {}, open_packed(tonumber(request.lifetime))
-for index, key in ipairs(request.read or {}) do
-    found[index] = redis.call('GET', prefix .. key) or packed_get(recorded, key)
-end
+local found = entries_of(request.read or {})
 
 -- Claims were vetted against one epoch, and are void in any other.
-local terms = request.claim and string.format(' %.3f %.3f %s', now, now + request.lease, request.provider)
-for index, claim in ipairs(request.epoch == epoch and request.claim or {}) do
-    local entry = packed_get(recorded, claim[1])
-        or redis.call('SET', prefix .. claim[1], claim[2] .. terms, 'NX', 'GET', 'EX', request.lifetime)
-    -- A request that timed out may have been carried out after its release. Its owner takes it up again.
-    if held_by(entry, claim[2]) then
-        redis.call('SET', prefix .. claim[1], claim[2] .. terms, 'EX', request.lifetime)
-        entry = false
+if request.claim and request.epoch == epoch then
+    local terms = string.format(' %.3f %.3f %s', now, now + request.lease, request.provider)
+    local made, in_this_batch = {}, {}
+    found = entries_of(request.claim)
+    for index, field in ipairs(request.claim) do
+        local owner, entry = request.owners[index], in_this_batch[field] or found[index]
+        -- A request that timed out may have been carried out after its release. Its owner takes it up again.
+        if not entry or held_by(entry, owner) then
+            entry, in_this_batch[field] = false, owner .. terms
+            made[#made + 1], made[#made + 2] = field, in_this_batch[field]
+        end
+        found[index] = entry
     end
-    found[index] = entry
+    write(made)
 end
 
-for key, owner in pairs(request.release or {}) do
-    if held_by(redis.call('GET', prefix .. key), owner) then
-        redis.call('DEL', prefix .. key)
+if request.release then
+    local held = {}
+    for index, entry in ipairs(entries_of(request.release)) do
+        held[#held + 1] = held_by(entry, request.owners[index]) and request.release[index] or nil
     end
+    remove(held)
 end
 
-for key, outcome in pairs(request.settle or {}) do
-    redis.call('SET', prefix .. key, outcome, 'EX', request.lifetime)
+if request.settle then
+    write(request.settle)
 end
 
 if request.retire then
-    packed_put(recorded, request.retire)
-    for key in pairs(request.retire) do
-        redis.call('DEL', prefix .. key)
+    local fields = {}
+    for field in pairs(request.retire) do
+        fields[#fields + 1] = field
     end
+    packed_put(recorded, request.retire)
+    remove(fields)
 end
 
 if request.envelope then

@@ -4,12 +4,13 @@
 -- Turning numbers into text is most of a script's time, so it is done once for each span.
 local now_text = string.format('%.6f', now)
 local texts = setmetatable({}, {__index = function(known, span)
-    known[span] = {string.format('(%.6f', now - span), string.format('%d', math.ceil(span * 1000))}
+    local start = string.format('%.6f', now - span)
+    known[span] = {start = start, after = '(' .. start, milliseconds = string.format('%d', math.ceil(span * 1000))}
     return known[span]
 end})
 
 local function fits_at(key, most, span, ahead)
-    if redis.call('ZCOUNT', key, texts[span][1], '+inf') < most then
+    if redis.call('ZCOUNT', key, texts[span].after, '+inf') < most then
         return nil
     end
     -- Those who already wait get the slots that free up first, so they do not all wake for one slot.
@@ -33,7 +34,9 @@ local function refuse(slot, windows, give_up_at)
     local latest, full
     for index, window in ipairs(windows) do
         local key, most, span = prefix .. window[1], window[2], window[3]
-        if fits_at(key, most, span, 0) and (tonumber(redis.call('ZSCORE', key, member_of(window, slot))) or 0) <= now - span then
+        window.key, window.size = key, redis.call('ZCARD', key)  -- most are empty, and need no other look
+        if window.size >= most and fits_at(key, most, span, 0)
+            and (tonumber(redis.call('ZSCORE', key, member_of(window, slot))) or 0) <= now - span then
             if not window[4] then
                 return {fits_at(key, most, span, 0), index - 1}
             end
@@ -60,10 +63,12 @@ for index, wanted in ipairs(request.slots) do
     answers[index] = refuse(slot, windows, give_up_at) or false
     if not answers[index] and not request.dry_run then
         for _, window in ipairs(windows) do
-            local key, span = prefix .. window[1], window[3]
-            redis.call('ZREMRANGEBYSCORE', key, '-inf', texts[span][1]:sub(2))
+            local key, span = window.key, texts[window[3]]
+            if window.size > 0 then
+                redis.call('ZREMRANGEBYSCORE', key, '-inf', span.start)
+            end
             redis.call('ZADD', key, 'NX', now_text, member_of(window, slot))
-            redis.call('PEXPIRE', key, texts[span][2])
+            redis.call('PEXPIRE', key, span.milliseconds)
         end
     end
 end

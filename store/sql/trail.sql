@@ -1,10 +1,12 @@
 -- name: write_events
+-- Their data comes apart, a line each. Inside the JSON it would be parsed three times.
 WITH event AS (
-    SELECT * FROM json_to_recordset(%(events)s) AS (
-        id uuid, occurred_at float8, topic text, partition int, "offset" bigint, source text, source_id text,
-        type text, recipient_id text, correlation_id text, traceparent text, outcome text, reason text,
-        detail text, data json, options json, sealed text, keep_until float8, first_received_at float8,
-        named text[])
+    SELECT * FROM ROWS FROM (
+        json_to_recordset(%(events)s) AS (
+            id uuid, occurred_at float8, topic text, partition int, "offset" bigint, source text, source_id text,
+            type text, recipient_id text, correlation_id text, traceparent text, outcome text, reason text,
+            detail text, options json, sealed text, keep_until float8, first_received_at float8, named text[]),
+        string_to_table(%(data)s, E'\n', ''))
 ), kept AS (
     INSERT INTO postbell.sealed (event_id, content, keep_until)
     SELECT id, sealed, to_timestamp(keep_until) FROM event WHERE sealed IS NOT NULL
@@ -14,7 +16,7 @@ INSERT INTO postbell.events (
     recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options, named, had_secrets)
 SELECT id, coalesce(to_timestamp(first_received_at), now()), CASE WHEN first_received_at IS NOT NULL THEN now() END,
        to_timestamp(occurred_at), topic, partition, "offset", source, source_id, type,
-       recipient_id, correlation_id, traceparent, outcome, reason, detail, data, options, named,
+       recipient_id, correlation_id, traceparent, outcome, reason, detail, string_to_table::json, options, named,
        sealed IS NOT NULL AND keep_until IS NULL
 FROM event;
 
@@ -47,7 +49,8 @@ WITH new AS (
     WHERE due_at IS NOT NULL AND digest_key IS NULL
 ), announced AS (
     INSERT INTO postbell.timers (kind, key, tier, due_at, cursor)
-    SELECT t.* FROM new, postbell.status_timers(id, 1, state, reason) t WHERE terms->'device' IS NULL
+    SELECT t.* FROM new, postbell.status_timers(id, 1, state, reason) t
+    WHERE terms->'device' IS NULL AND EXISTS (SELECT FROM postbell.status_sinks)
 )
 INSERT INTO postbell.notifications (
     id, event_id, occurred_at, source_id, source, event_type, correlation_id, traceparent,

@@ -57,7 +57,7 @@ WITH move AS (
 ), announced AS (
     INSERT INTO postbell.timers (kind, key, tier, due_at, cursor)
     SELECT t.* FROM moved, postbell.status_timers(id, attempt, state, reason) t
-    WHERE parent_id IS NULL AND unchanged IS NULL
+    WHERE parent_id IS NULL AND unchanged IS NULL AND EXISTS (SELECT FROM postbell.status_sinks)
     ON CONFLICT DO NOTHING
 ), woken AS (
     -- A fallback looks again whenever the step before it changes.
@@ -69,12 +69,8 @@ WITH move AS (
 SELECT coalesce(json_agg(id), '[]')::text FROM moved;
 
 -- name: best_copies
--- For each push whose state is out of date, the state of the device that got furthest.
-SELECT parent.id::text, best.* FROM postbell.notifications parent, LATERAL (
-    SELECT state, reason, detail, provider FROM postbell.notifications
-    WHERE parent_id = parent.id AND id BETWEEN (left(parent.id::text, 14) || '0000-0000-000000000000')::uuid
-                                           AND (left(parent.id::text, 14) || 'ffff-ffff-ffffffffffff')::uuid
-      AND id BETWEEN %(first)s::uuid AND %(last)s::uuid
-      AND (terms->'device'->>'generation')::int = parent.attempt
-    ORDER BY array_position(%(ranking)s::text[], state), id LIMIT 1) best
-WHERE parent.id = ANY(%(ids)s::uuid[]) AND parent.state <> best.state;
+-- For each push, and each time that it was split, the state of the device that got furthest.
+SELECT DISTINCT ON (1, 2) parent_id::text, (terms->'device'->>'generation')::int, state, reason, detail, provider
+FROM postbell.notifications
+WHERE parent_id = ANY(%(ids)s::uuid[]) AND id BETWEEN %(first)s::uuid AND %(last)s::uuid
+ORDER BY 1, 2, array_position(%(ranking)s::text[], state), id;
