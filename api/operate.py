@@ -1,14 +1,13 @@
 """The stop button, replay and breakers."""
 
 from datetime import datetime
-from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..operations.providers import force_breaker, provider_states
 from ..operations.replay import replay
 from ..operations.stopping import add_stop
-from ..schema.fields import Text
+from ..schema.fields import RowId, Text
 from ..schema.selection import ReplayRequest, StopRequest
 from ..store import stops
 from ..store.breakers import Force
@@ -94,7 +93,7 @@ async def stop(request: Request) -> StopInForce:
 @endpoint("DELETE /api/stops/{id}", "operate", StopInForce)
 async def resume(request: Request) -> StopInForce:
     """End a pause. What it held goes on, unless it has expired."""
-    stop_id = validated(Annotated[int, Field(ge=1, lt=2**63)], request.path("id"), "id")
+    stop_id = validated(RowId, request.path("id"), "id")
     if not await stops.lift(request.runtime.database, [stop_id], request.actor):
         raise Problem(404, "There is no such pause in force. A cancel cannot be taken back.")
     return StopInForce.model_validate(await stops.show(request.runtime.database, stop_id))

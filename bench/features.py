@@ -13,8 +13,8 @@ from postbell.operations.keys import create_key
 from postbell.store import topics
 from tests.harness import POSTBELL, Client, Shop, eventually, free_port
 
-from .chaos.load import add_people
 from .flow import flow, orders, reached, sent, start
+from .people import add_people
 from .seed import seed_trail
 from .stage import on_sandbox
 

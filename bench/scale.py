@@ -17,7 +17,7 @@ from postbell.operations.campaigns.model import load_campaigns
 from postbell.operations.keys import create_key
 from tests.harness import POSTBELL, eventually, free_port
 
-from .drills import Drill, Finding, run_drills
+from .drill import Drill, Finding, run_drills
 from .stage import percentile
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import statistics
 import subprocess
 import time
 from collections.abc import Awaitable, Callable
@@ -14,7 +15,8 @@ import redis
 
 from tests.harness import Shop
 
-from .flow import flow, orders, reached, sent, start
+from .flow import cpu_seconds, flow, orders, reached, sent, start
+from .people import add_people
 from .pipeline import plain_flow
 from .seed import seed_trail
 from .stage import on_sandbox, percentile
@@ -36,11 +38,7 @@ async def latency(new_shop: NewShop, scale: float) -> None:
         shop.add_rule("code", "code", channels=["sms"], template="stamp", priority="critical")
         shop.change_rule("order-shipped", channels=["email"])
         await shop.open()
-        await shop.add_people(people := int(top * 12))
-        shop.sql(
-            "UPDATE postbell.recipients SET phone = '+1202' || 5000000 + substr(id, 2)::int"
-            " WHERE id LIKE 'u%'"
-        )
+        await add_people(shop, people := int(top * 12), has_devices=False)
         await shop.simulator.behave("sendgrid", latency=0.05)
         await asyncio.gather(start(shop, "router"), start(shop, "scheduler"), start(shop, "worker", 2))
         codes, bulk = iter(range(people)), orders(people)
@@ -74,18 +72,35 @@ async def latency(new_shop: NewShop, scale: float) -> None:
         await phase(f"beside {top / 2:,.0f} emails a second, half of the top rate", top / 2)
 
 
+async def router(new_shop: NewShop, scale: float) -> None:
+    """One router, Kafka → RabbitMQ, on four partitions"""
+    count, rates = int(100_000 * scale), []
+    for _ in range(3):
+        async with new_shop() as shop:
+            shop.change_rule("order-shipped", channels=["email"])
+            await shop.open(partitions=4)
+            await shop.add_people(count)
+            await shop.emit(*orders(count))
+            (process,) = await start(shop, "router")
+            before = cpu_seconds([process.pid])
+            await reached(shop, count, "queued")
+            each = (cpu_seconds([process.pid]) - before) / count
+            (row,) = shop.sql("SELECT max(created_at) - min(created_at) AS span FROM audit.notifications")
+            rates.append(count / row["span"].total_seconds())
+            print(f"  {rates[-1]:,.0f}/s, with {each * 1e6:.0f} µs of its CPU each", flush=True)
+    print(f"  the median is {statistics.median(rates):,.0f}/s")
+
+
 async def backlog(new_shop: NewShop, scale: float) -> None:
-    """One router; a million timers due at once; memory with a million queued"""
+    """A million timers due at once; memory with a million queued"""
     count, people = int(1_000_000 * scale), int(100_000 * scale)
     async with new_shop() as shop:
         shop.change_rule("order-shipped", channels=["email"])
-        await shop.open()
+        await shop.open(partitions=4)
         await shop.add_people(people)
         await shop.emit(*orders(people))
         (router,) = await start(shop, "router")
         await reached(shop, people, "queued")
-        (span,) = shop.sql("SELECT max(created_at) - min(created_at) AS span FROM audit.notifications")
-        print(f"  one router, Kafka → RabbitMQ: {people / span['span'].total_seconds():,.0f}/s")
         (scheduler,) = await start(shop, "scheduler")
         early = peak_megabytes(router)
 
@@ -166,7 +181,7 @@ def _each(totals: dict[str, float], count: int) -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (latency, footprint, growth, backlog)}
+    parts = {part.__name__: part for part in (router, latency, footprint, growth, backlog)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of: {', '.join(parts)}")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")

@@ -49,7 +49,7 @@ class LaneWorker:
         self._unacked: list[Delivery] = []
         self._has_unacked = asyncio.Event()
         self._cancel_consumer: Callable[[], Awaitable[object]] | None = None
-        self._receiving = 0
+        self._adopting: set[asyncio.Future[None]] = set()
 
     async def run(self) -> None:
         runtime = self._runtime
@@ -86,8 +86,8 @@ class LaneWorker:
         """Publish anew what was not started. Left to RabbitMQ it would count as redelivered: as a crash, and
         as a call of unknown outcome if the ledger were lost before another worker took it.
         """
-        while self._receiving:  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
+        while self._adopting:
+            await asyncio.wait(self._adopting)
         waiting = (job for one in self._split.backlogs.values() for line in one.lines for job in line.jobs)
         epoch = self._runtime.ledger.epoch
         jobs = [job for job in waiting if not job.delivery.redeliveries or job.delivery.ledger_epoch == epoch]
@@ -156,7 +156,7 @@ class LaneWorker:
 
     async def _adopt(self, delivery: Delivery) -> None:
         """A backlog can outlive the ledger. A later crash must not put all that was prefetched in doubt."""
-        self._receiving += 1
+        self._adopting.add(done := asyncio.get_running_loop().create_future())
         try:
             with suppress(Unreachable):
                 if (envelope_id := delivery.message.message_id) and (
@@ -166,4 +166,5 @@ class LaneWorker:
                 ):
                     delivery.ledger_epoch = epoch
         finally:
-            self._receiving -= 1
+            self._adopting.remove(done)
+            done.set_result(None)

@@ -42,7 +42,7 @@ class Sender:
         self._renderer = Renderer(runtime)
         self._lease = lease
         self._callback_url = runtime.project.callback_url(provider.name)
-        self._epoch = ""
+        self._epoch = ""  # in which this batch was vetted; the ledger may since have heard of a later one
         # The calls are our own tasks, since the AMQP client cancels its callbacks when it loses a connection.
         self._calls: set[asyncio.Task[None]] = set()
         self._held: dict[str, Job] = {}  # taken from the backlog, and not yet handed on

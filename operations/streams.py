@@ -1,7 +1,6 @@
 """Feeds the router from a Faust app, for streams that are joined or windowed first. Needs the `faust` extra.
 
-Faust owns the consumer group, the tables and the offsets. A record is acked only when it, and all before it
-in its partition, are durably routed.
+Faust owns the consumer group and the tables. It commits an offset only when all before it are durably routed.
 """
 
 import asyncio
@@ -12,14 +11,14 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import faust
 import mode
 import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from faust.exceptions import FaustError
-from faust.types import AgentT, AppT, EventT, Message, StreamT
+from faust.types import TP, AgentT, AppT, ConsumerT, Message, StreamT
 from faust.types.auth import CredentialsT
 
 from ..config.environment import Environment, read_environment
@@ -73,6 +72,8 @@ class PostbellApp(faust.App):
             "topic_disable_leader": True,
             "web_bind": "127.0.0.1",
         }
+        self._forwarded: set[str] = set()
+        self._routed: dict[TP, Message] = {}  # the last of each partition
         super().__init__(f"{self._project.settings.namespace}.faust.{name}", **chosen | settings)
         # The worker command overwrites the setting itself.
         self.boot_strategy.enable_web = bool(settings.get("web_enabled"))
@@ -85,15 +86,35 @@ class PostbellApp(faust.App):
         known = None if keys else self._project.sources.get(topic)
         source = known or Source.model_validate({"topic": topic, **keys})
 
+        self._forwarded.add(topic)
+
         async def agent(stream: Any) -> None:
             async with Runtime(self._project, self._environment) as runtime:
-                await _Forwarder(self, runtime, source, transform).run(stream.noack())
+                await _Forwarder(self, runtime, source, transform, self._routed).run(stream)
 
-        # Raw, because Faust acks and skips what it cannot decode.
-        channel = self.topic(topic, key_serializer="raw", value_serializer="raw", allow_empty=True)
-        # An agent that is restarted in place never acks what it held, which would stall the offsets.
+        # Raw, because Faust skips what it cannot decode.
+        channel = self.topic(
+            topic, key_serializer="raw", value_serializer="raw", allow_empty=True, acks=False
+        )
+        # An agent that is restarted in place would go on without what it held.
         add = self.agent(channel, name=f"postbell.{topic}", supervisor_strategy=mode.CrashingSupervisor)
         return add(agent)
+
+    def _new_consumer(self) -> ConsumerT:
+        """A forwarded topic's offsets are ours to name. Faust acks what it skips in a rebalance, stalls at
+        what it drops, and never repeats a commit that failed.
+        """
+        consumer: Any = super()._new_consumer()
+        by_acks = consumer._filter_committable_offsets
+
+        def committable(partitions: Iterable[TP]) -> dict[TP, int]:
+            acked = {key: at for key, at in by_acks(partitions).items() if key.topic not in self._forwarded}
+            generation = self.consumer_generation_id  # another owner may have got further since an older one
+            current = (last for last in self._routed.values() if last.generation_id == generation)
+            return acked | {last.tp: last.offset + 1 for last in current}
+
+        consumer._filter_committable_offsets = committable
+        return cast("ConsumerT", consumer)
 
 
 def _credentials(environment: Environment) -> CredentialsT | None:
@@ -110,16 +131,24 @@ def _credentials(environment: Environment) -> CredentialsT | None:
 
 @dataclass(slots=True)
 class _Step:
-    """What must be in the trail before one of Faust's events is acked."""
+    """What must be in the trail before one of Faust's messages may be committed."""
 
-    event: EventT[Any]
+    message: Message
     records: list[Record] = field(default_factory=list)
     rejected: list[Arrival] = field(default_factory=list)
 
 
 class _Forwarder:
-    def __init__(self, app: AppT, runtime: Runtime, source: Source, transform: Transform | None) -> None:
+    def __init__(
+        self,
+        app: AppT,
+        runtime: Runtime,
+        source: Source,
+        transform: Transform | None,
+        routed: dict[TP, Message],
+    ) -> None:
         self._app = app
+        self._routed = routed
         self._runtime = runtime
         self._source = source
         self._transform = transform
@@ -135,11 +164,9 @@ class _Forwarder:
             consumer = await runtime.patiently(lambda: stack.enter_async_context(connect()))
             committed = _CommittedRecords(self._app, runtime, consumer)
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
-            helpers = list(
-                map(tasks.create_task, (self._route(stream), self._commit(), watch_files(runtime)))
-            )
+            helpers = [tasks.create_task(self._route()), tasks.create_task(watch_files(runtime))]
             async for event in stream.events():
-                step = _Step(event)
+                step = _Step(event.message)
                 for record in await committed.through(event.message):
                     if not start.is_history(record.partition, record.offset, record.timestamp):
                         await self._add(step, record)
@@ -176,7 +203,7 @@ class _Forwarder:
             )
         return derived
 
-    async def _route(self, stream: StreamT[Any]) -> None:
+    async def _route(self) -> None:
         router, steps = self._router, self._steps
         # A transform's events have Postbell's own shape, whatever the topic's is.
         source = Source(topic=self._source.topic) if self._transform else self._source
@@ -187,16 +214,7 @@ class _Forwarder:
                 await router.route(records, source)
             if rejected := [arrival for step in batch for arrival in step.rejected]:
                 await router.route_arrivals(rejected)
-            for step in batch:
-                await stream.ack(step.event)
-
-    async def _commit(self) -> None:
-        """One commit of Faust's gets past one upstream transaction, so its timer alone would fall behind."""
-        app = self._app
-        while True:
-            await asyncio.sleep(app.conf.broker_commit_interval)
-            while not app.rebalancing and await app.topics.commit({self._source.topic}):
-                pass
+            self._routed |= {step.message.tp: step.message for step in batch}
 
 
 class _CommittedRecords:

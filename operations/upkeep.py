@@ -85,7 +85,8 @@ _JOBS: dict[str, tuple[float, Callable[[Runtime], Awaitable[int]]]] = {
 
 async def start_upkeep(runtime: Runtime) -> None:
     for name in _JOBS:
-        await _set(runtime, name, 0)
+        if name != "forwarded" or runtime.region:
+            await _set(runtime, name, 0)
 
 
 async def run_upkeep(runtime: Runtime, due: list[Timer]) -> None:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import AfterValidator, AwareDatetime, BeforeValidator, StringConstraints, TypeAdapter
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, StringConstraints, TypeAdapter
 
 MAX_ID_LENGTH = 256
 
@@ -30,6 +30,7 @@ def _storable(moment: datetime) -> datetime:
 Text = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH), AfterValidator(_without_nul)]
 Id = Annotated[Text, BeforeValidator(id_text, json_schema_input_type=Text | int)]
 parse_id = TypeAdapter[str](Id).validate_python  # raises ValidationError
+RowId = Annotated[int, Field(ge=1, lt=2**63)]  # what PostgreSQL numbers itself
 Moment = Annotated[AwareDatetime, AfterValidator(_storable)]
 
 

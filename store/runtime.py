@@ -1,8 +1,12 @@
-"""What every role works with: the project, the four servers and the keys. It connects on first use."""
+"""What every role works with: the project, the four servers and the keys.
+
+Each client is imported and connects on first use, since the imports are most of a short command's time.
+"""
 
 import asyncio
 import time
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 from ..config.environment import Environment
 from ..config.project import Project
@@ -10,9 +14,7 @@ from ..config.units import DAY
 from ..telemetry.health import Health
 from .address_key import AddressKey, load_address_key
 from .breakers import Breakers
-from .broker import Broker
 from .database import Database
-from .kafka import Kafka
 from .keyring import Keyring
 from .ledger import Ledger
 from .migrations import make_partitions
@@ -20,6 +22,10 @@ from .outage import Patience
 from .redis import Redis
 from .region import Region
 from .trail import save_sinks, save_templates
+
+if TYPE_CHECKING:
+    from .broker import Broker
+    from .kafka import Kafka
 
 
 class Runtime:
@@ -38,14 +44,24 @@ class Runtime:
         )
         self.database = Database(environment.database_url.get_secret_value())
         self.redis = Redis(environment.redis_url.get_secret_value(), project.settings.namespace)
-        self.broker = Broker(environment.amqp_url.get_secret_value().split(), project)
-        self.kafka = Kafka(environment)
         self.ledger = Ledger(self.redis)
         self.breakers = Breakers(self.redis)
         regions = project.settings.regions
         self.region = Region(project.settings.namespace, regions, environment) if regions else None
         self._prepared: tuple[Project, float] | None = None
         self._address_key: AddressKey | None = None
+
+    @cached_property
+    def broker(self) -> "Broker":
+        from .broker import Broker
+
+        return Broker(self.environment.amqp_url.get_secret_value().split(), self.project)
+
+    @cached_property
+    def kafka(self) -> "Kafka":
+        from .kafka import Kafka
+
+        return Kafka(self.environment)
 
     async def address_key(self) -> AddressKey:
         self._address_key = self._address_key or await load_address_key(self.database, self.keyring)
@@ -64,5 +80,6 @@ class Runtime:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        clients = (self.database, self.redis, self.broker, self.kafka, self.region and self.region.witness)
+        used = map(vars(self).get, ("broker", "kafka"))
+        clients = (self.database, self.redis, *used, self.region and self.region.witness)
         await asyncio.gather(*(client.close() for client in clients if client))

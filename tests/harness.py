@@ -217,9 +217,9 @@ class Shop:
             self._runtimes.append(Runtime(load(self.config), read_environment(), patience=60))
         return self._runtimes[-1]
 
-    async def open(self):
+    async def open(self, partitions=2):
         self.runtime = self.new_runtime()
-        await self.runtime.kafka.create_topics([self.topic], 2)
+        await self.runtime.kafka.create_topics([self.topic], partitions)
         await migrate(self.runtime)
         await import_recipients(self.runtime, STARTER / "recipients.csv")
 

@@ -98,3 +98,16 @@ def test_a_rejected_event_is_found_by_its_user_in_either_spelling(key):
     with pytest.raises(Rejected) as raised:
         read({key: 9})
     assert raised.value.legible == {"user_id": "9"}
+
+
+@pytest.mark.parametrize("text", ["", "]" * 40, "{[" * 40, '"]}', "\\", '\\"[', "\n]", "é"])
+def test_nesting_is_counted_exactly_whatever_the_strings_hold(text):
+    def nested(levels):
+        inner = text
+        for level in range(levels - 2):
+            inner = [text, {}, inner, text] if level % 2 else {text: text, "next": inner}
+        return {"type": "t", "data": {"x": inner, "wide": [[text]] * 40}}
+
+    assert read(nested(32)).data == nested(32)["data"]
+    with pytest.raises(Rejected, match="more than 32 levels"):
+        read(nested(33))

@@ -2,7 +2,8 @@
 
 import pytest
 
-from bench.drills import DRILLS, Drill
+from bench.drill import Drill
+from bench.drills import DRILLS
 
 
 @pytest.mark.parametrize("name", DRILLS)

@@ -50,6 +50,29 @@ async def split(value, record):
 app = PostbellApp("test", ConsumerScheduler=Lossy)
 app.forward(TOPIC, split)
 """)
+# Its first commit fails as it does in a rebalance, and another agent acks each record at once.
+UNLUCKY = APP.format("""
+from faust.transport.drivers.aiokafka import Consumer
+
+commit, tries = Consumer._commit, []
+
+async def fail_once(consumer, offsets):
+    tries.append(offsets)
+    return len(tries) > 1 and await commit(consumer, offsets)
+
+Consumer._commit = fail_once
+app = PostbellApp("test")
+app.forward(TOPIC)
+
+@app.agent(app.topic(TOPIC, value_serializer="raw"))
+async def bystander(stream):
+    async for _ in stream:
+        pass
+
+@app.timer(1)
+async def tick():
+    print("tick", flush=True)
+""")
 
 
 @pytest.fixture(autouse=True)
@@ -146,7 +169,6 @@ async def test_three_failed_logins_in_five_minutes_give_one_alert_even_across_a_
         worker.kill()
         worker.wait()
     spawn(shop, (EXAMPLE / "agent.py").read_text())
-    await shop.routed(4)  # u6's alert, so the new worker has its partitions
     await logins("u5", 2)  # the third, of which two are known only to the table
     await logins("u1", 610, 620, 630)
     await all_committed(shop, "failed-logins")
@@ -186,6 +208,22 @@ async def test_a_rebalance_and_a_kill_lose_nothing_and_commit_nothing_unrouted(s
     async with shop.runtime.kafka.consumer() as consumer:
         assert not [topic for topic in await consumer.topics() if "leader" in topic]
     assert await shop.terminate(second) == 0
+
+
+async def test_offsets_follow_routing_whatever_faust_acks_or_fails_to_commit(shop):
+    await shop.open()
+    worker = spawn(shop, UNLUCKY)
+    await registered(shop)
+    await shop.emit(shipped("first"))
+    await all_committed(shop)
+    with routing_blocked(shop):
+        await shop.emit(shipped("second"))
+        await eventually(lambda: blocked_routers(shop))
+        ticks = worker.log.read_text().count("tick")
+        await eventually(lambda: worker.log.read_text().count("tick") >= ticks + 2)
+        assert await committed(shop) == 1
+    await all_committed(shop)
+    assert outcomes(shop) == {"routed": 2}
 
 
 async def test_each_committed_record_ends_in_the_trail_once_over_sasl_and_tls(shop):

@@ -98,6 +98,18 @@ async def test_smtp_attaches_to_a_single_body(rig, parts):
     assert [part.get_content() for part in parsed(entry).walk() if part.get_filename()] == [BYTES] * 2
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["--=_alternative--\nrest", "a\n--=_mixed\n\nb", ".\n.\n..", "=3D = end \n\ttab\t", "é" * 999, "\0\x1b"],
+)
+async def test_a_body_reaches_smtp_as_the_text_that_it_is(rig, text):
+    entry = await rig.sent(message("smtp", {"text": text, "html": text, "attachments": [FILE]}))
+    assert (entry["text"], entry["html"]) == (text, text)
+    assert [part.get_content_subtype() for part in parsed(entry).walk()][2:] == ["plain", "html", "pdf"]
+    assert not [defect for part in parsed(entry).walk() for defect in part.defects]
+    assert max(map(len, entry["body"].split("\r\n"))) < 100
+
+
 async def test_long_lines_and_international_local_parts_reach_smtp(rig):
     parts = {"subject": "s" * 2000, "text": "x" * 5000}
     entry = await rig.sent(message("smtp", parts, to="zoë@example.com", name="世" * 256))

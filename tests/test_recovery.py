@@ -1,12 +1,16 @@
 """What a server has lost is made good, and puts no more in doubt than it must."""
 
+import time
+
+from msgspec.structs import replace
+
 from bench.chaos.rig import spawn_sabotaged
 from postbell.cli.serve import Roles
 from postbell.delivery.suspects import Step, resolve
-from postbell.schema.notification import Verdict
-from postbell.schema.states import State
+from postbell.schema.notification import Call, Verdict
+from postbell.schema.states import Outcome, State
 from postbell.store.broker import lanes_of
-from postbell.store.ledger import Reading
+from postbell.store.ledger import Claim, Reading
 from postbell.store.trail import Progress
 
 from .harness import eventually, free_port, note, shipped
@@ -95,6 +99,30 @@ async def test_a_claim_that_redis_carried_out_late_does_not_lock_its_owner_out(s
         for owner in ("first", "first", "second")
     ]
     assert list(map(bool, found)) == [False, False, True]
+
+
+async def test_a_call_is_claimed_once_in_a_batch_of_any_size_and_across_the_ledgers_periods(
+    shop, monkeypatch
+):
+    await shop.open()
+    (first,) = await shop.queue_without_workers(shipped("e1"))
+    many = [replace(first, attempt=attempt) for attempt in range(1, 5001)]
+    ledger = shop.runtime.ledger
+
+    async def granted(notifications, owner):
+        claims = [(one, f"{owner}{index}") for index, one in enumerate(notifications)]
+        reading = await ledger.claim(ledger.epoch, "sendgrid", 30, claims)
+        return reading.entries.count(None), reading.now
+
+    monkeypatch.setattr("postbell.store.ledger.LIFETIME", 5)
+    await ledger.read()
+    count, claimed_at = await granted([*many, first], "a")
+    assert count == 5000
+    await eventually(lambda: time.time() // 5 > claimed_at // 5)
+    assert (await granted(many, "b"))[0] == 0
+    await ledger.release([(many[0], "a0"), (many[1], "b1")])
+    await ledger.retire([(many[2], Call(Outcome.ACCEPTED, "sendgrid", 0))])
+    assert [type(entry) for entry in (await ledger.read(many[:3])).entries] == [type(None), Claim, Call]
 
 
 async def test_a_message_that_kills_each_worker_ends_dead_and_its_neighbours_are_sent(shop):

@@ -263,3 +263,21 @@ async def test_an_erasure_is_refused_if_it_would_touch_what_someone_elses_hold_c
     await shop.cli("audit", "hold", "--recipient", "1002", "--note", "case 9")
     for wanted in ("1001", "joerg@example.com"):
         assert "Legal hold 1" in await shop.cli("recipients", "erase", wanted, "--yes", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("about", "told", "held"), [("1001", ["1002", "1003"], "1002"), ("1002", ["1001"], "1002")]
+)
+async def test_a_hold_protects_an_archived_event_that_is_shared_with_the_erased(shop, about, told, held):
+    shop.add_rule("tell", "mention", to="data.whom")
+    await shop.open()
+    await long_ago(shop, note("shared", about, "mention", whom=told, words="evidence"))
+    await run_a_pass(shop)
+    assert shop.count(view="events") == 0
+    await shop.cli("audit", "hold", "--recipient", held, "--to", "2020-01-01", "--note", "another time")
+    await shop.cli("audit", "hold", "--recipient", held, "--note", "case 9")
+    assert "Legal hold 2" in await shop.cli("recipients", "erase", "1001", "--yes", fails=True)
+    assert "evidence" in everything_stored(shop)
+    await shop.cli("audit", "release", "2")
+    await shop.cli("recipients", "erase", "1001", "--yes")
+    assert "evidence" not in everything_stored(shop)

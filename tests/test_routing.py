@@ -2,10 +2,13 @@
 
 import json
 import time
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 from postbell.cli.serve import Roles
 from postbell.router import batch
+from postbell.router.consumer import group_of
+from postbell.router.router import Router
 from postbell.store.recipients import Choice, save_choices
 
 from .harness import eventually, shipped
@@ -259,3 +262,28 @@ async def test_of_repeats_in_one_batch_the_first_is_the_one_in_the_trail(shop):
     await shop.start()
     await shop.settled(1)
     assert shop.sql("SELECT kafka_offset FROM audit.events") == [{"kafka_offset": 0}]
+
+
+async def test_partitions_are_routed_at_once_and_each_in_its_own_order(shop, monkeypatch):
+    shop.configure(router={"batch": 7})
+    await shop.open(partitions=4)
+    await shop.emit(*(shipped(f"e{n}", f"u{n}") for n in range(400)))
+    route, in_hand, overlaps, offsets = Router.route, set(), [], defaultdict(list)
+
+    async def watched(router, records, source):
+        partitions = {record.partition for record in records}
+        overlaps.append("same" if partitions & in_hand else "other" if in_hand else "none")
+        in_hand.update(partitions)
+        await route(router, records, source)
+        in_hand.difference_update(partitions)
+        for record in records:
+            offsets[record.partition].append(record.offset)
+
+    monkeypatch.setattr(Router, "route", watched)
+    await shop.start(Roles(router=True))
+    await shop.routed(400)
+    await shop.stop()
+    assert set(overlaps) == {"none", "other"}
+    ends = await shop.runtime.kafka.end_offsets(shop.topic)
+    assert offsets == {partition: list(range(end)) for partition, end in ends.items()}
+    assert await shop.runtime.kafka.lag(shop.topic, group_of(shop.runtime, shop.topic), lambda _: 0) == 0

@@ -1,12 +1,10 @@
 """The rules in force, and the stop button."""
 
-from typing import Annotated
-
 from aiohttp import web
-from pydantic import Field
 
 from ...operations.stopping import add_stop
 from ...schema.errors import InvalidField
+from ...schema.fields import RowId
 from ...schema.selection import StopRequest
 from ...store import stops
 from ..endpoint import validated
@@ -37,7 +35,7 @@ async def pause(visit: Visit) -> web.Response:
 
 @pages("POST /resume", OPERATORS)
 async def resume(visit: Visit) -> web.Response:
-    stop_id = validated(Annotated[int, Field(ge=1, lt=2**63)], visit.form.get("stop"), "stop")
+    stop_id = validated(RowId, visit.form.get("stop"), "stop")
     await visit.record("resume", stop_id=stop_id)
     if not await stops.lift(visit.runtime.database, [stop_id], visit.user.actor):
         raise InvalidField("stop", "there is no such pause in force")

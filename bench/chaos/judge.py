@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tests.harness import Shop
 
-from .load import Message, address_of
+from ..people import address_of
+from .load import Message
 
 # A digest's members have the fate of the digest.
 _TRAIL = """

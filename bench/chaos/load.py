@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from postbell.schema.device import Device, device_id
-from postbell.store import devices
 from postbell.store.runtime import Runtime
 from tests.harness import Shop
+
+from ..people import add_people, address_of
 
 # By event type: its share of the events, and its rule.
 KINDS = {
@@ -29,30 +29,11 @@ _OPTED_OUT_EVERY = 50  # these recipients have switched email off
 Message = tuple[str, str]  # the event's id, and the address
 
 
-def address_of(person: int, channel: str) -> str:
-    token = f"{person:064x}" if person % 2 == 0 else f"token-{person}"
-    return {"email": f"u{person}@example.com", "sms": f"+1202{5500000 + person}", "push": token}[channel]
-
-
 def add_rules(shop: Shop) -> None:
     stamp = "{{ event.id }}"
     shop.template("stamp", email={"subject": "s", "text": stamp}, sms={"text": stamp}, push={"body": stamp})
     for kind, (_, keys) in KINDS.items():
         shop.add_rule(kind, kind, template="stamp", **keys)
-
-
-async def add_people(shop: Shop, count: int) -> None:
-    """Each has an email address, a number and a device: even ones on APNs, odd ones on FCM."""
-    await shop.add_people(count)
-    shop.sql(
-        "UPDATE postbell.recipients SET phone = '+1202' || 5500000 + substr(id, 2)::int WHERE id LIKE 'u%'"
-    )
-    tokens = (address_of(person, "push") for person in range(count))
-    owned = [
-        Device(device_id(token), f"u{person}", "fcm" if person % 2 else "apns", token)
-        for person, token in enumerate(tokens)
-    ]
-    await devices.register(shop.runtime.database, owned, live=True)
 
 
 class Load:

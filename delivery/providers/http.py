@@ -6,7 +6,6 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-import aiohttp
 import msgspec
 from yarl import URL
 
@@ -56,6 +55,9 @@ class Reply(NamedTuple):
 class HttpProvider(Provider[S]):
     def __init__(self, name: str, settings: S, keyring: Keyring) -> None:
         super().__init__(name, settings, keyring)
+        import aiohttp  # here, since it is slow to load and every command reads the providers' settings
+
+        self._aiohttp = aiohttp
         self._session = aiohttp.ClientSession(
             # The lane's slots bound the connections. A short idle life avoids ones that are being closed.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
@@ -68,15 +70,15 @@ class HttpProvider(Provider[S]):
     async def post(self, url: URL | str, headers: Mapping[str, str], body: bytes) -> Reply:
         try:
             response = await self._session.post(url, data=body, headers=headers, allow_redirects=False)
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        except (self._aiohttp.ClientConnectorError, self._aiohttp.ConnectionTimeoutError) as error:
             raise Unavailable(f"no connection: {type(error).__name__}") from error
-        except aiohttp.ClientError as error:
+        except self._aiohttp.ClientError as error:
             raise Unknown(f"no answer: {type(error).__name__}") from error
         content = b""
         try:
             while not response.content.at_eof() and len(content) < MAX_REPLY_BYTES:
                 content += await response.content.read(MAX_REPLY_BYTES - len(content))
-        except aiohttp.ClientError:
+        except self._aiohttp.ClientError:
             pass  # the status has said how it ended
         finally:
             response.release()  # which closes a connection that has more to say

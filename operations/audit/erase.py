@@ -19,7 +19,7 @@ from ...store.stops import Stop
 from ...store.suppressions import Change
 from ...store.timers import NewTimer, Timer
 from ...store.transitions import transition
-from .erase_archive import erase_in_archive, told_in_archive
+from .erase_archive import erase_in_archive, told_in_archive, touched_in_archive
 from .erasure import Erasure
 from .retention import SQL as RETENTION
 from .subject import find_subject
@@ -110,9 +110,10 @@ async def _erase_online(sql: Sql, archive: Archive, erasure: Erasure) -> Erased:
     of_events = partial(sql.rows, _SQL["of_events"], events=uuids(events))
     if hold := await sql.value(
         _SQL["held"],
-        recipients=[erasure.recipient_id, *(recipient for _, recipient in erasure.told)],
+        recipients=erasure.recipients(),
         notifications=uuids({*own, *(key for key, _, _ in await of_events() if key)}),
         events=uuids(events),
+        archived=await touched_in_archive(sql, archive, erasure, events),
         parts=await archive.find(sql, subjects=erasure.keys()),
     ):
         raise _Held(

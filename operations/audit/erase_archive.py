@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ...store.archive import Archive, Kind, Part
 from ...store.database import Database, Sql
 from .erasure import Erasure
+from .holds import holds_in_force
 
 
 async def told_in_archive(sql: Sql, archive: Archive, erasure: Erasure) -> set[tuple[str, str]]:
@@ -15,9 +16,30 @@ async def told_in_archive(sql: Sql, archive: Archive, erasure: Erasure) -> set[t
     return told
 
 
+async def touched_in_archive(
+    sql: Sql, archive: Archive, erasure: Erasure, online_events: set[str]
+) -> list[tuple[str | None, str, str]]:
+    """(recipient, from, to) of the archived events that would lose their data, and of the archived
+    notifications that any such event gave to someone under a hold.
+    """
+    if not (holds := await holds_in_force(sql)):
+        return []
+    events, touched = set(online_events), []
+    for part_id in await archive.find(sql, "events", erasure.recipients()):
+        part = await archive.read(sql, part_id)
+        events |= {row["id"] for row in part.stored["events"] if erasure.covers_event(row)}
+        rows = (row for row in part.views["events"] if row["event_id"] in events)
+        touched += [(row["recipient_id"], row["received_at"], row["received_at"]) for row in rows]
+    held = [hold["recipient_id"] for hold in holds if hold["recipient_id"]]
+    for part_id in await archive.find(sql, "notifications", held) if held and events else ():
+        part = await archive.read(sql, part_id)
+        rows = (row for row in part.views["notifications"] if row["event_id"] in events)
+        touched += [(row["recipient_id"], row["created_at"], row["updated_at"]) for row in rows]
+    return touched
+
+
 async def erase_in_archive(database: Database, archive: Archive, erasure: Erasure) -> int:
     """Returns the rows that it changed. Safe to repeat."""
-    told = erasure.told
 
     def blank_notifications(part: Part) -> int:
         own = [row for row in part.stored["notifications"] if erasure.covers(row)]
@@ -31,15 +53,7 @@ async def erase_in_archive(database: Database, archive: Archive, erasure: Erasur
         return len(changed)
 
     def blank_events(part: Part) -> int:
-        own = [
-            row
-            for row in part.stored["events"]
-            if row["data"] is not None
-            and (
-                row["recipient_id"] == erasure.recipient_id
-                or any((row["id"], one) in told for one in row["named"] or ())
-            )
-        ]
+        own = [row for row in part.stored["events"] if erasure.covers_event(row)]
         for row in own:
             row.update(data=None, options=None)
         return len(own)
@@ -57,4 +71,4 @@ async def erase_in_archive(database: Database, archive: Archive, erasure: Erasur
         return total
 
     changed = await rewrite("notifications", erasure.keys(), blank_notifications)
-    return changed + await rewrite("events", [erasure.recipient_id, *(one for _, one in told)], blank_events)
+    return changed + await rewrite("events", erasure.recipients(), blank_events)

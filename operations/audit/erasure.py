@@ -16,6 +16,15 @@ class Erasure(Struct):
     def keys(self) -> list[str]:
         return [self.recipient_id, *self.addresses]
 
+    def recipients(self) -> list[str]:
+        return list({self.recipient_id, *(recipient for _, recipient in self.told)})
+
+    def covers_event(self, event: Row) -> bool:
+        return event["data"] is not None and (
+            event["recipient_id"] == self.recipient_id
+            or any((event["id"], one) in self.told for one in event["named"] or ())
+        )
+
     def covers(self, notification: Row) -> bool:
         if notification["recipient_id"] == self.recipient_id:
             return True

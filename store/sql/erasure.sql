@@ -34,6 +34,9 @@ WHERE released_at IS NULL AND (recipient_id IN (SELECT json_array_elements_text(
     OR EXISTS (SELECT FROM postbell.events e
                WHERE id = ANY(%(events)s::uuid[]) AND (h.recipient_id IS NULL OR h.recipient_id = e.recipient_id)
                  AND tstzrange(since, until, '[]') @> received_at)
+    OR EXISTS (SELECT FROM json_array_elements(%(archived)s) a, CAST(a->>1 AS timestamptz) began
+               WHERE (h.recipient_id IS NULL OR h.recipient_id = a->>0)
+                 AND tstzrange(since, until, '[]') && tstzrange(began, greatest(began, (a->>2)::timestamptz), '[]'))
     OR recipient_id IS NULL AND EXISTS (
         SELECT FROM postbell.archive_parts
         WHERE id = ANY(ARRAY(SELECT json_array_elements_text(%(parts)s)::bigint))
