@@ -15,8 +15,10 @@ install: .venv/installed
 demo: install
 	$(BIN)/postbell demo $(ARGS)
 
+# The tests start hundreds of processes, which must not each compile the source.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	@$(BIN)/python -m compileall -q $(FOLDERS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # mypy and the import rules need the installed shape, postbell/<folder>, so it is made of links.
 lint: install

@@ -27,13 +27,13 @@ class _Budget(threading.local):
         self.built = self.turns = self.ticks = 0
 
     def spend(self, characters: float = 0) -> None:
-        self.built += max(characters, 0)
-        if self.built > MAX_BUILT:
+        self.built = built = self.built + characters if characters > 0 else self.built
+        if built > MAX_BUILT:
             raise OverBudget(f"builds more than {MAX_BUILT:,} characters")
-        self.ticks += 1
-        if self.ticks == _CLOCK_EVERY:
+        self.ticks = ticks = self.ticks + 1
+        if ticks == _CLOCK_EVERY:
             self.deadline = time.thread_time() + MAX_SECONDS
-        elif not self.ticks % _CLOCK_EVERY and time.thread_time() > self.deadline:
+        elif not ticks % _CLOCK_EVERY and time.thread_time() > self.deadline:
             raise OverBudget(f"computes for more than {MAX_SECONDS} seconds")
 
     def each(self, items: Iterable[T]) -> Iterator[T]:

@@ -15,7 +15,7 @@ from .variables import event_variables, recipient_variables
 _JOINED_LENGTH = 50_000
 _JOINED_SHORT_LENGTH = 300  # where there is no subject, as in a text message
 _SEPARATORS = {"html": "\n<hr>\n"}
-_NO_PREFERENCES_URL = Null(name="preferences_url")
+_NO_UNSUBSCRIBE_URL, _NO_PREFERENCES_URL = Null(name="unsubscribe_url"), Null(name="preferences_url")
 
 
 def versions_of(notification: Notification) -> list[str]:
@@ -32,7 +32,7 @@ def compose(
 ) -> dict[str, str] | Verdict:
     """The parts of the message, or the verdict on one that cannot be rendered."""
     recipient = recipient_variables(msgspec.json.decode(notification.profile))
-    recipient["unsubscribe_url"] = unsubscribe_url or Null(name="unsubscribe_url")
+    recipient["unsubscribe_url"] = unsubscribe_url or _NO_UNSUBSCRIBE_URL
     recipient["preferences_url"] = preferences_url or _NO_PREFERENCES_URL
     variables = event_variables(notification.event, data) | recipient
     try:

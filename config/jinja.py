@@ -131,7 +131,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return {**self.globals, **(d or {})}  # the default, a ChainMap, triples the cost of a render
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        return self._key(obj, attribute) if type(obj) is dict else super().getattr(obj, attribute)
+        if type(obj) is dict:
+            return obj.get(attribute) or self._key(obj, attribute)
+        return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         return self._key(obj, argument) if type(obj) is dict else super().getitem(obj, argument)

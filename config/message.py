@@ -1,10 +1,12 @@
 """One channel's template, compiled, and the message that it makes of a notification."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 from jinja2 import Template, Undefined
+from jinja2.runtime import Context
 from markupsafe import Markup
 
 from ..schema.ids import digest
@@ -32,6 +34,9 @@ TYPES: dict[str, tuple[type, ...]] = {
 
 
 def _printable(value: object) -> object:
+    if type(value) is str:  # as nearly every one is
+        BUDGET.spend(len(value))
+        return value
     if value is None:
         raise MissingVariable("a printed value is null")
     if callable(value) and not isinstance(value, Undefined):
@@ -53,6 +58,7 @@ def _sandbox(*, autoescape: bool) -> Sandbox:
 TEXT, _HTML = _sandbox(autoescape=False), _sandbox(autoescape=True)
 
 
+@lru_cache(4096)  # a layout is in many templates, and a reload changes few
 def compile_part(part: str, text: str) -> Template:
     template: Template = compiled((_HTML if part == "html" else TEXT).from_string, text)
     return template
@@ -112,8 +118,10 @@ class MessageTemplate:
 
     def _fill(self, part: str, template: Template, context: dict[str, Any]) -> str:
         BUDGET.renew()
-        try:
-            text = joined(template.root_render_func(template.new_context(context, shared=True)))  # no copy
+        try:  # not `template.render`, which copies the variables
+            text = joined(
+                template.root_render_func(Context(template.environment, context, None, template.blocks))
+            )
         except Exception as error:
             source = self.source
             failure = explain_failure(error, source.parts[part] + source.layout.get(part, ""), context)

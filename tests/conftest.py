@@ -5,6 +5,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from postbell.sandbox.sandbox import Sandbox
+from postbell.store import migrations
 from postbell.telemetry.logs import configure_logs
 
 from .harness import Shop
@@ -49,6 +50,7 @@ def apache_kafka(sandbox):
 async def shop(sandbox, tmp_path, monkeypatch):
     for name, value in sandbox.env.items():
         monkeypatch.setenv(name, value)  # a role reads them again when it reloads
+    monkeypatch.setattr(migrations, "DAYS_AHEAD", 1)  # a week of partitions is most of a short test's time
     configure_logs("warning")
     async with Shop(sandbox.env, tmp_path) as shop:
         yield shop

@@ -13,9 +13,9 @@ from postbell.cli.serve import Roles
 from postbell.config.units import DAY
 from postbell.schema.notification import GO, Call, Move, Verdict
 from postbell.schema.states import EventReason, Outcome, Reason, State
-from postbell.store import inbox, timers
+from postbell.store import inbox, migrations, timers
 from postbell.store.batcher import Gathering
-from postbell.store.migrations import apply_migrations, make_partitions
+from postbell.store.migrations import DAYS_AHEAD, apply_migrations, make_partitions
 from postbell.store.timers import NewTimer
 from postbell.store.transitions import transition
 
@@ -32,7 +32,8 @@ async def test_concurrent_migrations_apply_each_file_once(shop):
 
 
 @pytest.mark.parametrize("roles", [Roles(router=True), Roles(scheduler=True)])
-async def test_partitions_are_made_ahead_by_the_running_roles(shop, roles):
+async def test_partitions_are_made_ahead_by_the_running_roles(shop, roles, monkeypatch):
+    monkeypatch.setattr(migrations, "DAYS_AHEAD", DAYS_AHEAD)  # which the fixture shortens
     await shop.open()
     for row in shop.sql(
         r"SELECT tablename FROM pg_tables WHERE schemaname = 'postbell' AND tablename ~ '_\d{8}$'"

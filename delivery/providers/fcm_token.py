@@ -1,9 +1,11 @@
 """A service account's OAuth token: fetched once for all who wait, and renewed before it expires."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import UTC
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,9 +20,17 @@ _SCOPE = "https://www.googleapis.com/auth/firebase.messaging"
 Post = Callable[[str, Mapping[str, str], bytes], Coroutine[Any, Any, Reply]]
 
 
+@cache
+def _loaded(account: str) -> Any:
+    """Once for all lanes: checking an RSA key takes a tenth of a second."""
+    return Credentials.from_service_account_info(json.loads(account))  # type: ignore[no-untyped-call]
+
+
 class AccessToken:
     def __init__(self, account: dict[str, Any], post: Post, timeout: float) -> None:
-        self.credentials = Credentials.from_service_account_info(account, scopes=[_SCOPE])  # type: ignore[no-untyped-call]
+        self.credentials = _loaded(json.dumps(account)).with_scopes(
+            [_SCOPE]
+        )  # a copy, for a token of its own
         self._post = post
         self._timeout = timeout
         self._token = ""
