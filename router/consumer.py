@@ -24,7 +24,7 @@ from .profiles import apply_profiles
 from .router import Router
 
 _Batch = dict[TopicPartition, list[ConsumerRecord]]
-_BATCHES_AT_ONCE = 4
+_BATCHES_AT_ONCE = 4  # of all topics together, though each may always have one
 _COMMIT_EVERY = 0.5  # what is read again after a crash is dropped as a repeat
 _PROBE_EVERY = 3.0
 _MARK_SLACK = 60.0  # another region's copy of a topic may have its records in a slightly different order
@@ -38,18 +38,25 @@ def group_of(runtime: Runtime, topic: str) -> str:
 
 async def run_router(runtime: Runtime) -> None:
     router = Router(runtime)
+    routing: set[asyncio.Task[None]] = set()
     async with asyncio.TaskGroup() as tasks:
         for source in runtime.project.topics.values():
-            tasks.create_task(
-                until_stopped(runtime.patiently(_Reader(runtime, router, source).run, endless=True))
-            )
+            reader = _Reader(runtime, router, source, routing)
+            tasks.create_task(until_stopped(runtime.patiently(reader.run, endless=True)))
 
 
 class _Reader:
-    def __init__(self, runtime: Runtime, router: Router, source: Source | ProfileSource) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        router: Router,
+        source: Source | ProfileSource,
+        routing: set[asyncio.Task[None]],
+    ) -> None:
         self._runtime = runtime
         self._router = router
         self._source = source
+        self._routing = routing  # shared by all topics
         self._routed: dict[TopicPartition, ConsumerRecord] = {}  # the last of each, until it is committed
         self._in_hand: dict[asyncio.Task[None], _Batch] = {}
 
@@ -75,7 +82,7 @@ class _Reader:
                     if group != group_of(runtime, topic):
                         raise Unreachable(LEASE, "a new epoch has begun")
                     if batch := await self._poll(consumer):
-                        self._in_hand[asyncio.create_task(self._route(batch, start))] = batch
+                        self._begin(batch, start)
                     elif self._in_hand:
                         await self._finish_one()
                     if time.monotonic() - committed_at > _COMMIT_EVERY:
@@ -85,15 +92,16 @@ class _Reader:
                     await self._finish_one()
                 await runtime.patiently(lambda: self._commit(consumer))
             finally:
-                unfinished, self._in_hand = [watching, *self._in_hand], {}
+                watching.cancel()
+                unfinished, self._in_hand = self._in_hand, {}
                 for task in unfinished:
                     task.cancel()
-                await asyncio.wait(unfinished)
+                await asyncio.gather(*unfinished, return_exceptions=True)
 
     async def _poll(self, consumer: AIOKafkaConsumer) -> _Batch:
         """Beside batches in hand, only what has already come for the other partitions."""
         free = consumer.assignment().difference(*self._in_hand.values()) if self._in_hand else ()
-        if self._in_hand and (not free or len(self._in_hand) == _BATCHES_AT_ONCE):
+        if self._in_hand and (not free or len(self._routing) >= _BATCHES_AT_ONCE):
             return {}
         batch: _Batch = {}
         # During a rebalance the client ignores its own timeout. No record is taken until it returns.
@@ -105,6 +113,12 @@ class _Reader:
                     max_records=self._runtime.project.settings.router.batch,
                 )
         return batch
+
+    def _begin(self, batch: _Batch, start: Start) -> None:
+        task = asyncio.create_task(self._route(batch, start))
+        self._in_hand[task] = batch
+        self._routing.add(task)
+        task.add_done_callback(self._routing.discard)
 
     async def _route(self, batch: _Batch, start: Start) -> None:
         records = [Record.from_kafka(message) for messages in batch.values() for message in messages]
