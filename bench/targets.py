@@ -83,10 +83,10 @@ async def router(new_shop: NewShop, scale: float) -> None:
             await shop.emit(*orders(count))
             (process,) = await start(shop, "router")
             before = cpu_seconds([process.pid])
-            await reached(shop, count, "queued")
+            await reached(shop, count, "queued")  # seen a little late, which covers the last publish
             each = (cpu_seconds([process.pid]) - before) / count
-            (row,) = shop.sql("SELECT max(created_at) - min(created_at) AS span FROM audit.notifications")
-            rates.append(count / row["span"].total_seconds())
+            (row,) = shop.sql("SELECT min(created_at) AS began FROM audit.notifications")
+            rates.append(count / (datetime.now(UTC) - row["began"]).total_seconds())
             print(f"  {rates[-1]:,.0f}/s, with {each * 1e6:.0f} µs of its CPU each", flush=True)
     print(f"  the median is {statistics.median(rates):,.0f}/s")
 
