@@ -11,9 +11,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from postbell.store.broker import lanes_of
 from tests.harness import Shop, eventually
 
+from .flow import start
 from .people import add_people
 from .stage import on_sandbox, percentile
 
@@ -51,18 +51,11 @@ class Drill:
         shop = self.shop
         await shop.open()
         await add_people(shop, self.people, has_devices=self.has_devices)
-        self.router = shop.spawn("router")
         self.scheduler = shop.spawn("scheduler")
-        await eventually(lambda: self.router.log.read_text().count("partitions_assigned") >= 4)
+        (self.router,) = await start(shop, "router")
 
     async def start_workers(self, count: int = 0) -> None:
-        self.workers = [self.shop.spawn("worker") for _ in range(count or int(self.size(3, 2)))]
-        await eventually(
-            lambda: all(
-                one.log.read_text().count("consuming") >= len(lanes_of(self.shop.runtime.project))
-                for one in self.workers
-            )
-        )
+        self.workers = await start(self.shop, "worker", count or int(self.size(3, 2)))
 
     async def emit(self, kind: str, count: int) -> None:
         first, self.emitted[kind] = self.emitted[kind], self.emitted[kind] + count
@@ -93,6 +86,10 @@ class Drill:
             for arrived, own, at, _ in stamps
             if own == kind and since <= float(at) < until
         ]
+
+    async def criticals_sent(self) -> None:
+        sent = "priority = 'critical' AND delivery_state = 'sent'"
+        await eventually(lambda: self.shop.count(sent) == self.emitted["critical"])
 
     def logged(self, event: str) -> list[float]:
         lines = (

@@ -102,9 +102,7 @@ async def _critical_passes(
     await drill.start_workers()
     await shop.simulator.reaches("sendgrid", 1)
     await drill.steady(seconds, critical=20)
-    await eventually(
-        lambda: shop.count("priority = 'critical' AND delivery_state = 'sent'") == drill.emitted["critical"]
-    )
+    await drill.criticals_sent()
     waiting = count - shop.count("priority <> 'critical' AND delivery_state = 'sent'")
     p99 = percentile(await drill.latencies("sendgrid", "critical"), 99)
     return [
@@ -149,9 +147,7 @@ async def the_router_is_behind(drill: Drill) -> list[Finding]:
     await start(shop, "router")
     await drill.steady(drill.size(10, 1), critical=20)
     behind = count + drill.emitted["critical"] - shop.count(view="events")
-    await eventually(
-        lambda: shop.count("priority = 'critical' AND delivery_state = 'sent'") == drill.emitted["critical"]
-    )
+    await drill.criticals_sent()
     waits = await drill.latencies("sendgrid", "critical")
     p99 = percentile(waits, 99)
     return [

@@ -72,16 +72,22 @@ async def latency(new_shop: NewShop, scale: float) -> None:
         await phase(f"beside {top / 2:,.0f} emails a second, half of the top rate", top / 2)
 
 
+async def _router_behind(shop: Shop, count: int) -> subprocess.Popen:
+    """Start a router on a backlog of emails, each to another recipient."""
+    shop.change_rule("order-shipped", channels=["email"])
+    await shop.open(partitions=4)
+    await shop.add_people(count)
+    await shop.emit(*orders(count))
+    (process,) = await start(shop, "router")
+    return process
+
+
 async def router(new_shop: NewShop, scale: float) -> None:
     """One router, Kafka → RabbitMQ, on four partitions"""
     count, rates = int(100_000 * scale), []
     for _ in range(3):
         async with new_shop() as shop:
-            shop.change_rule("order-shipped", channels=["email"])
-            await shop.open(partitions=4)
-            await shop.add_people(count)
-            await shop.emit(*orders(count))
-            (process,) = await start(shop, "router")
+            process = await _router_behind(shop, count)
             before = cpu_seconds([process.pid])
             await reached(shop, count, "queued")  # seen a little late, which covers the last publish
             each = (cpu_seconds([process.pid]) - before) / count
@@ -95,11 +101,7 @@ async def backlog(new_shop: NewShop, scale: float) -> None:
     """A million timers due at once; memory with a million queued"""
     count, people = int(1_000_000 * scale), int(100_000 * scale)
     async with new_shop() as shop:
-        shop.change_rule("order-shipped", channels=["email"])
-        await shop.open(partitions=4)
-        await shop.add_people(people)
-        await shop.emit(*orders(people))
-        (router,) = await start(shop, "router")
+        router = await _router_behind(shop, people)
         await reached(shop, people, "queued")
         (scheduler,) = await start(shop, "scheduler")
         early = peak_megabytes(router)
