@@ -81,7 +81,7 @@ async def mark(database: Database, how: Mark, ranges: list[Range]) -> None:
         changed = await transaction.rows(
             _SQL["mark"], mark=how, ranges=sorted(ranges, key=lambda one: (one.recipient_id, one.first))
         )
-        arrived = await trail.load(transaction, [key for key, is_first_sign in changed if is_first_sign])
+        arrived = await trail.load_bare(transaction, [key for key, is_first_sign in changed if is_first_sign])
         await transition(transaction, [Move(one.notification, Verdict(State.DELIVERED)) for one in arrived])
         if changed and how == "read":
             await transaction.rows(_SQL["note_read"], ids=uuids(key for key, _ in changed))
