@@ -17,7 +17,7 @@ DEFAULT_SOURCE = "default"
 
 # An escaped backslash, a whole surrogate pair, or (captured) half of one.
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
-_ESCAPE = re.compile(rb"\\.")
+_ANY_ESCAPE = re.compile(rb"\\.")
 _ONLY_MARKS = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b'[]{}"'))
 
 
@@ -118,7 +118,7 @@ def parse_json(body: bytes) -> Any:
 
 def _check_depth(body: bytes) -> None:
     """On the brackets of valid JSON, which takes a third of the time of walking its values."""
-    marks = _ESCAPE.sub(b"", body).translate(*_ONLY_MARKS).replace(b'""', b"")
+    marks = _ANY_ESCAPE.sub(b"", body).translate(*_ONLY_MARKS).replace(b'""', b"")
     brackets = b"".join(marks.split(b'"')[::2])  # those outside strings
     for _ in range(MAX_DEPTH):
         if not (brackets := brackets.replace(b"[]", b"")):

@@ -28,9 +28,8 @@ def _loaded(account: str) -> Any:
 
 class AccessToken:
     def __init__(self, account: dict[str, Any], post: Post, timeout: float) -> None:
-        self.credentials = _loaded(json.dumps(account)).with_scopes(
-            [_SCOPE]
-        )  # a copy, for a token of its own
+        # `with_scopes` makes a copy, so each lane has its own token.
+        self.credentials = _loaded(json.dumps(account)).with_scopes([_SCOPE])
         self._post = post
         self._timeout = timeout
         self._token = ""

@@ -13,7 +13,7 @@ if known[1] ~= server or request.start_over then
     redis.call('HSET', prefix .. 'epoch', 'server', server, 'since', epoch)
 end
 
--- Until then they are fields of one hash, so that a batch takes one command. What a crash leaves in it
+-- Claims and whole outcomes are fields of one hash, so that a batch takes one command. What a crash leaves
 -- must go some day, so a new one is begun each lifetime, and the one before is still read.
 local lifetime = tonumber(request.lifetime)
 local period = math.floor(now / lifetime)
